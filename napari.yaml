@@ -1,0 +1,2 @@
+name: napari-reconmil
+display_name: ReconMIL

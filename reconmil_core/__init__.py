@@ -1,0 +1,1 @@
+"""ReconMIL for whole slides."""

@@ -1,0 +1,1 @@
+"""Bags of patch features: in memory, in files and in the cache."""

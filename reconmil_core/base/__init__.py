@@ -1,0 +1,1 @@
+"""What every layer and the viewer share."""

@@ -1,0 +1,1 @@
+"""From a table and a folder to checked cases and patient-level folds."""

@@ -1,0 +1,34 @@
+"""What a model says about one slide."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reconmil_core.slides.geometry import PatchGrid
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Prediction:
+    slide_id: str
+    outputs: Mapping[str, float]  # "p_CLASS" for each class, or "risk"
+    # (N,) each: attention, gate, score/CLASS, evidence/CLASS, unfamiliar and, from two or more
+    # folds, disagreement. For survival CLASS is "risk".
+    maps: Mapping[str, NDArray[np.float32]]
+    limits: Mapping[str, tuple[float, float]]  # each map's colour range, in `shown` units
+    grid: PatchGrid | None
+    validated: bool = True  # False: the model had too few patients to be tested
+    n_unreadable: int = 0  # tissue patches left out because their tiles are corrupt
+
+    def shown(self, name: str) -> NDArray[np.float32]:
+        """A map in units that compare between slides of any size."""
+        return shown_values(name, self.maps[name])
+
+
+def shown_values(name: str, values: NDArray[np.float32]) -> NDArray[np.float32]:
+    if name == "attention":
+        return np.log(np.maximum(values * len(values), np.finfo(np.float32).tiny))
+    if name.startswith("evidence/"):
+        return values * len(values)
+    return values

@@ -1,0 +1,1 @@
+"""ReconMIL, its scan kernels and the model file."""

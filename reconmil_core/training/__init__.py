@@ -1,0 +1,1 @@
+"""Tasks, the training loop, metrics and the report."""

@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderRecipe:
+    """Plain data that travels in shared files, so nothing in it can name code or arguments."""
+
     name: str  # what users call it
     source: str  # hub id or local folder
     side_um: float  # of a patch
@@ -13,8 +15,18 @@ class EncoderRecipe:
     interpolation: Literal["bilinear", "bicubic"]
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
-    pooling: str
+    pooling: str  # how the network's output becomes one vector
     width: int
+    margin_px: int = 0  # a patch is resized to this much more on each side, which is cut off
+    weights_sha256: str | None = None  # of a model from outside the catalogue
+
+    @property
+    def resized_px(self) -> int:
+        return self.input_px + 2 * self.margin_px
+
+    def feature_space(self) -> "EncoderRecipe":
+        """The recipe without what cannot change a feature: its name, and where its files lie."""
+        return replace(self, name="", source="" if self.weights_sha256 else self.source)
 
     def gives_same_features(self, other: "EncoderRecipe") -> bool:
-        return replace(self, name=other.name) == other
+        return self.feature_space() == other.feature_space()

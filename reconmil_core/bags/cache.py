@@ -1,0 +1,34 @@
+"""Features that were already computed, found by everything that decides them."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from reconmil_core.bags.bag import FeatureBag
+from reconmil_core.bags.files import FORMAT_VERSION, read_bag
+from reconmil_core.base.errors import FeatureFileError
+from reconmil_core.base.files import cache_folder
+from reconmil_core.base.recipe import EncoderRecipe
+
+
+def cached_bag_path(
+    fingerprint: str,
+    recipe: EncoderRecipe,
+    *,
+    precision: str,
+    um_per_px: float,
+    tissue_version: int,
+) -> Path:
+    """Where these features are or will be; `write_bag` puts them there."""
+    parts = (FORMAT_VERSION, fingerprint, recipe, precision, float(um_per_px), tissue_version)
+    key = hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
+    return cache_folder() / "features" / f"{key}.h5"
+
+
+def read_cached(path: Path) -> FeatureBag | None:
+    """None if the entry is absent or damaged; writing it again mends it."""
+    with suppress(FeatureFileError):
+        return read_bag(path)
+    return None

@@ -11,6 +11,7 @@ class Progress:
     done: int = 0
     total: int = 0  # 0 when the stage's length is unknown
     values: Mapping[str, float] = field(default_factory=dict)  # training curves
+    open_ended: bool = False  # a long silence, as in a download, is then no sign of a hang
 
 
 # A job stops when its callback raises `Cancelled`.

@@ -1,8 +1,14 @@
 """What a front end asks a job to do."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
+
+from reconmil_core.base.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +33,14 @@ class CohortRequest:
     slide_mpp: float | None = None
     skip_missing: bool = False  # go on without the rows that have no usable file
 
+    def __post_init__(self) -> None:
+        _coerce_paths(self, "table", "slides", "features", "annotations")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainRequest:
     cohort: CohortRequest
-    out: Path
+    out: Path  # an unfinished run there, with the same settings, is resumed
     folds: int = 5
     splits: Path | None = None
     group_by_site: bool = False
@@ -44,4 +53,47 @@ class TrainRequest:
     learning_rate: float | None = None
     seed: int = 0
     device: str = "auto"
-    resume: bool = False
+    trust_remote_code: bool = False
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "TrainRequest":
+        """From one flat set of keywords, as the command line and Python give them."""
+        of_cohort = {item.name for item in fields(CohortRequest)} & options.keys()
+        cohort = CohortRequest(**{name: options[name] for name in of_cohort})
+        return cls(cohort=cohort, **{name: options[name] for name in options.keys() - of_cohort})
+
+    def __post_init__(self) -> None:
+        _coerce_paths(self, "out", "splits", "parent")
+        for name, lowest in {"folds": 2, "epochs": 1, "patience": 1, "seed": 0}.items():
+            if getattr(self, name) < lowest:
+                raise UsageError(f"--{name} is {getattr(self, name)}. Give {lowest} or more.")
+        if self.learning_rate is not None and not self.learning_rate > 0:
+            raise UsageError(f"--learning-rate is {self.learning_rate}. Give more than 0.")
+        if self.head_only and self.parent is None:
+            raise UsageError("--head-only fine-tunes a model. Name that model with --from.")
+
+    def command_line(self) -> str:
+        table = [] if self.cohort.table is None else [os.fspath(self.cohort.table)]
+        words = ["reconmil", "train", *table, *_options(self.cohort), *_options(self)]
+        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _coerce_paths(request: object, *names: str) -> None:
+    """Callers may give text. Absolute paths mean the same in a worker and on a cluster."""
+    for name in names:
+        if (value := getattr(request, name)) is not None:
+            object.__setattr__(request, name, Path(value).expanduser().absolute())
+
+
+def _options(request: CohortRequest | TrainRequest) -> Iterator[str]:
+    """The command-line words for every field that differs from its default."""
+    for item in fields(request):
+        value = getattr(request, item.name)
+        flag = "--from" if item.name == "parent" else "--" + item.name.replace("_", "-")
+        if item.name in ("table", "cohort") or value == item.default:
+            continue
+        if item.name == "regions":
+            for region, class_name in value.items():
+                yield from ("--region", f"{region}={class_name}")
+        else:
+            yield from (flag,) if value is True else (flag, str(value))

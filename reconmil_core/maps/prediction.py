@@ -19,6 +19,9 @@ class Prediction:
     limits: Mapping[str, tuple[float, float]]  # each map's colour range, in `shown` units
     grid: PatchGrid | None
     validated: bool = True  # False: the model had too few patients to be tested
+    # True for a model trained on regions alone. It has no attention or evidence, and p_CLASS is
+    # that class's share of the tissue.
+    is_tissue_share: bool = False
     n_unreadable: int = 0  # tissue patches left out because their tiles are corrupt
 
     def shown(self, name: str) -> NDArray[np.float32]:

@@ -1,0 +1,89 @@
+"""What a model file says about itself. Reading it needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from safetensors import SafetensorError, safe_open
+
+from reconmil_core.base.errors import ModelFileError
+from reconmil_core.base.recipe import EncoderRecipe
+
+MODEL_FORMAT_VERSION = 1
+METADATA_KEY = "reconmil"
+MODEL_FILE_NAME = "model.safetensors"
+
+TaskName = Literal["classes", "survival", "regions"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    name: str = "reconmil"
+    width: int = 256
+    n_blocks: int = 2
+    neighbours: Literal["grid", "sequence"] = "grid"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureSpace:
+    """The training features, for telling whether others are of their kind."""
+
+    recipe: EncoderRecipe | None  # None when they came from peers' files
+    foreign_encoder: str | None
+    side_um: float | None
+    mean: tuple[float, ...]  # (D,)
+    std: tuple[float, ...]  # (D,)
+    # How far the training slides themselves stray from those.
+    lowest_correlation: float
+    largest_shift: float
+    magnitudes: tuple[float, float]
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    format_version: int = MODEL_FORMAT_VERSION
+    architecture: Architecture
+    task: TaskName
+    classes: tuple[str, ...]  # empty for survival
+    negative_class: str | None
+    n_members: int
+    validated: bool
+    features: FeatureSpace
+    threshold: float | None  # on the positive class's probability, or between risk groups
+    limits: dict[str, tuple[float, float]]  # each map's colour range
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.classes or ("risk",)
+
+    @property
+    def map_names(self) -> tuple[str, ...]:
+        return tuple(self.limits)
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    format_version: int
+
+
+def read_card(path: Path) -> ModelCard:
+    remedy = f"Choose the {MODEL_FILE_NAME} in a training run's folder."
+    if not path.is_file():
+        raise ModelFileError(f"{path}: there is no such file. {remedy}")
+    try:
+        with safe_open(path, framework="numpy") as file:
+            text = (file.metadata() or {})[METADATA_KEY]
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > MODEL_FORMAT_VERSION:
+            raise ModelFileError(
+                f"{path}: is a model of format {version}, and this release reads up to "
+                f"{MODEL_FORMAT_VERSION}. Upgrade napari-reconmil."
+            )
+        return msgspec.json.decode(text, type=ModelCard)
+    except (SafetensorError, OSError, KeyError, msgspec.DecodeError) as error:
+        raise ModelFileError(f"{path}: is not a ReconMIL model, or is damaged. {remedy}") from error

@@ -1,0 +1,58 @@
+"""The patches that score highest for each class, side by side."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from reconmil_core.maps.page import BODY, GREY, INK, SMALL, Page, font
+from reconmil_core.maps.prediction import Prediction
+from reconmil_core.slides.geometry import Box, PatchGrid
+
+if TYPE_CHECKING:
+    from reconmil_core.slides.slide import Slide
+
+PATCHES_PER_ROW = 8
+PATCH_SIDE, GAP, CAPTION_HEIGHT = 256, 12, 66
+CAPTION = 24  # font size
+PAGE_WIDTH = PATCHES_PER_ROW * (PATCH_SIDE + GAP) - GAP
+
+
+def write_contact_sheet(
+    path: Path, prediction: Prediction, grid: PatchGrid, slide: "Slide"
+) -> None:
+    page = Page(PAGE_WIDTH)
+    page.write_heading("Top patches by score", prediction)
+    for name, scores in prediction.maps.items():
+        kind, _, target = name.partition("/")
+        if kind != "score":
+            continue
+        rows = {f"Most like {target}": -scores}
+        if "risk" in prediction.outputs:
+            rows = {"Highest risk": -scores, "Lowest risk": scores}
+        for heading, key in rows.items():
+            top = np.argsort(key, kind="stable")[:PATCHES_PER_ROW]
+            page.write(heading, BODY, gap=24)
+            page.add(_row(slide, grid.take(top), scores[top]), gap=4)
+    page.write(
+        f"Each patch is {grid.side_px * slide.um_per_px:.0f} µm wide. Under it are its score and "
+        "its top-left corner (x, y) in level-0 pixels. Every row is filled whatever the slide "
+        "holds, so read the scores: one below 0 points the other way.",
+        SMALL,
+        gap=16,
+    )
+    page.write_cautions(prediction)
+    page.save(path)
+
+
+def _row(slide: "Slide", grid: PatchGrid, scores: np.ndarray) -> Image.Image:
+    row = Image.new("RGB", (PAGE_WIDTH, PATCH_SIDE + CAPTION_HEIGHT), "white")
+    draw = ImageDraw.Draw(row)
+    for column, ((x, y), score) in enumerate(zip(grid.coords_xy_px.tolist(), scores, strict=True)):
+        left = column * (PATCH_SIDE + GAP)
+        patch = slide.overview(Box(x, y, grid.side_px, grid.side_px), (PATCH_SIDE, PATCH_SIDE))
+        row.paste(Image.fromarray(patch), (left, 0))
+        draw.text((left, PATCH_SIDE + 4), f"{score:+.2f}", INK, font(SMALL))
+        draw.text((left, PATCH_SIDE + 38), f"{x}, {y}", GREY, font(CAPTION))
+    return row

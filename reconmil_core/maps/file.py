@@ -1,0 +1,90 @@
+"""ID.maps.h5: a whole prediction, from which every export can be drawn again."""
+
+import re
+from pathlib import Path
+
+import h5py
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from reconmil_core.bags.coords import own_dataset, read_grid, write_grid
+from reconmil_core.bags.limits import MAX_PATCHES
+from reconmil_core.base.errors import OutputError
+from reconmil_core.base.files import atomic_path
+from reconmil_core.maps.prediction import Prediction
+
+FORMAT_VERSION = 1
+
+
+class _Header(msgspec.Struct):
+    slide_id: str
+    outputs: dict[str, float]
+    maps: list[str]
+    limits: dict[str, tuple[float, float]]
+    validated: bool
+    n_unreadable: int
+
+
+def write_maps(path: Path, prediction: Prediction) -> None:
+    header = _Header(
+        slide_id=prediction.slide_id,
+        outputs={name: float(value) for name, value in prediction.outputs.items()},
+        maps=list(prediction.maps),
+        limits={name: (float(low), float(high)) for name, (low, high) in prediction.limits.items()},
+        validated=bool(prediction.validated),
+        n_unreadable=int(prediction.n_unreadable),
+    )
+    with atomic_path(path) as partial, h5py.File(partial, "w") as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["prediction"] = msgspec.json.encode(header).decode()
+        if prediction.grid is not None:
+            write_grid(file, prediction.grid)
+        for name, values in prediction.maps.items():
+            file[_dataset_path(name)] = np.asarray(values, np.float32)
+
+
+def read_maps(path: Path) -> Prediction:
+    try:
+        with h5py.File(path, "r") as file:
+            if file.attrs["format_version"] > FORMAT_VERSION:
+                raise OutputError(
+                    f"{path}: was written by a newer release (format "
+                    f"{file.attrs['format_version']}). Upgrade napari-reconmil to read it."
+                )
+            return _read_prediction(file)
+    except (OSError, KeyError, TypeError, ValueError, AttributeError) as error:
+        raise OutputError(
+            f"{path}: is not a readable maps file ({error}). Run the model on the slide again."
+        ) from error
+
+
+def _read_prediction(file: h5py.File) -> Prediction:
+    header = msgspec.json.decode(file.attrs["prediction"], type=_Header)
+    maps = {name: _read_map(file, name) for name in header.maps}
+    grid = read_grid(file)
+    n_patches = len(maps["attention"] if grid is None else grid)
+    if any(len(values) != n_patches or name not in header.limits for name, values in maps.items()):
+        raise ValueError("a map lacks its colour range, or a value for each patch")
+    return Prediction(
+        slide_id=header.slide_id,
+        outputs=header.outputs,
+        maps=maps,
+        limits=header.limits,
+        grid=grid,
+        validated=header.validated,
+        n_unreadable=header.n_unreadable,
+    )
+
+
+def _read_map(file: h5py.File, name: str) -> NDArray[np.float32]:
+    dataset = own_dataset(file, _dataset_path(name))
+    if dataset is None or dataset.ndim != 1 or not 0 < len(dataset) <= MAX_PATCHES:
+        raise ValueError(f"{name!r} is not a list of 1 to {MAX_PATCHES:,} numbers")
+    return np.asarray(dataset, np.float32)
+
+
+def _dataset_path(map_name: str) -> str:
+    """Percent-encode what HDF5 would take for a path in a class's name, and nothing else."""
+    kind, slash, target = map_name.partition("/")
+    return kind + slash + re.sub(r"[%/\x00]|^\.", lambda match: f"%{ord(match[0]):02X}", target)

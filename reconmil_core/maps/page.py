@@ -1,0 +1,98 @@
+"""A white page that figures are laid out on, top to bottom. Text is drawn as typed."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from zlib import Z_RLE
+
+from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
+
+from reconmil_core.base.files import atomic_path
+from reconmil_core.maps.prediction import Prediction
+
+DPI = 300
+MARGIN = 48
+TITLE, BODY, SMALL = 44, 34, 28  # font sizes in pixels: about 11, 8 and 7 points
+INK, GREY, WARNING = "#1a1a1a", "#595959", "#a63c00"
+MAX_OUTPUTS_SHOWN = 4
+MAX_PARAGRAPH_CHARS = 600
+
+
+@cache
+def font(size: int) -> ImageFont.FreeTypeFont:
+    """DejaVu Sans, which matplotlib ships; finding it this way saves importing matplotlib."""
+    spec = find_spec("matplotlib")
+    assert spec and spec.origin
+    path = Path(spec.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
+    return ImageFont.truetype(path, size)
+
+
+def shortened(text: str, size: int, width: float) -> str:
+    """One line no wider than `width`."""
+    text = " ".join(text.split())[:MAX_PARAGRAPH_CHARS]
+    while len(text) > 1 and (length := font(size).getlength(text)) > width:
+        text = text[: max(int(len(text) * width / length) - 2, 0)] + "…"
+    return text
+
+
+class Page:
+    def __init__(self, width: int) -> None:
+        self.width = width  # between the margins
+        self._blocks: list[tuple[Image.Image, int]] = []
+        self._bottom = MARGIN
+
+    def add(self, picture: Image.Image, *, gap: int = 0) -> None:
+        """Centre a picture `gap` pixels below what is there."""
+        self._blocks.append((picture, self._bottom + gap))
+        self._bottom += gap + picture.height
+
+    def write(self, text: str, size: int, colour: str = INK, *, gap: int = 0) -> None:
+        lines = [""]
+        for word in text[:MAX_PARAGRAPH_CHARS].split():
+            longer = f"{lines[-1]} {word}".lstrip()
+            if font(size).getlength(longer) <= self.width or not lines[-1]:
+                lines[-1] = longer
+            else:
+                lines.append(word)
+        line_height = round(size * 1.35)
+        block = Image.new("RGB", (self.width, line_height * len(lines)), "white")
+        for row, line in enumerate(lines):
+            line = shortened(line, size, self.width)
+            ImageDraw.Draw(block).text((0, row * line_height), line, colour, font(size))
+        self.add(block, gap=gap)
+
+    def write_heading(self, title: str, prediction: Prediction) -> None:
+        self.write(title, TITLE)
+        self.write(prediction.slide_id, BODY, GREY)
+        self.write(_describe_outputs(prediction.outputs), BODY)
+
+    def write_cautions(self, prediction: Prediction) -> None:
+        if not prediction.validated:
+            caution = "Unvalidated model: it had too few patients to be tested."
+            self.write(caution, SMALL, WARNING, gap=8)
+        if prediction.n_unreadable:
+            caution = f"Patches left out because they are unreadable: {prediction.n_unreadable:,}."
+            self.write(caution, SMALL, WARNING, gap=8)
+        self.write("For research use only, not for diagnosis.", SMALL, GREY, gap=8)
+
+    def save(self, path: Path) -> None:
+        image = Image.new("RGB", (self.width + 2 * MARGIN, self._bottom + MARGIN), "white")
+        for block, top in self._blocks:
+            image.paste(block, ((image.width - block.width) // 2, top))
+        notes = PngInfo()
+        notes.add_text("Software", "napari-reconmil")
+        with atomic_path(path) as partial:
+            # Tissue is too noisy to repay a search for repeats, which is most of the time.
+            image.save(partial, "PNG", dpi=(DPI, DPI), pnginfo=notes, compress_type=Z_RLE)
+
+
+def _describe_outputs(outputs: Mapping[str, float]) -> str:
+    if "risk" in outputs:
+        return f"Predicted risk: {outputs['risk']:.2f} (higher is worse)"
+    ranked = sorted(outputs, key=lambda name: -outputs[name])
+    parts = [f"{name.removeprefix('p_')} {outputs[name]:.3f}" for name in ranked]
+    if len(parts) > MAX_OUTPUTS_SHOWN:
+        parts[MAX_OUTPUTS_SHOWN:] = [f"and {len(parts) - MAX_OUTPUTS_SHOWN} more"]
+    return f"Predicted probability: {', '.join(parts)}"

@@ -1,0 +1,43 @@
+"""Neighbouring hot patches, merged into outlines."""
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from reconmil_core.maps.prediction import Prediction
+
+
+def hot_regions(
+    prediction: Prediction, name: str, threshold: float, *, at_most: int | None = None
+) -> list[shapely.Polygon]:
+    """Where the shown map exceeds `threshold`: level-0 outlines with holes, highest peak first.
+
+    Patches that share only a corner are separate regions.
+    """
+    grid = prediction.grid
+    if grid is None:
+        return []
+    raster = grid.raster(prediction.shown(name))
+    is_hot = raster > threshold
+    labels, n_regions = ndimage.label(is_hot)
+    peaks = np.full(n_regions + 1, -np.inf, raster.dtype)
+    np.maximum.at(peaks, labels[is_hot], raster[is_hot])
+    kept = (np.argsort(-peaks[1:], kind="stable")[:at_most] + 1).tolist()
+    is_kept = np.isin(labels, kept)
+
+    edges_rc = np.concatenate([_row_edges_rc(is_kept), _row_edges_rc(is_kept.T)[..., ::-1]])
+    edges = shapely.linestrings(grid.xy_px_from_cell(edges_rc))
+    faces = shapely.get_parts(shapely.polygonize(edges))  # the regions, and their holes too
+    inside_rc = grid.cell_rc_from_px(shapely.get_coordinates(shapely.point_on_surface(faces)))
+    face_of_label = dict(zip(labels[tuple(inside_rc.T)].tolist(), faces, strict=True))
+    return [face_of_label[label] for label in kept]
+
+
+def _row_edges_rc(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """(edges, 2 ends, row and column): the horizontal parts of the outline, corner to corner."""
+    side = np.diff(np.pad(mask, 1).view(np.int8), axis=0)  # 1: hot below; -1: hot above
+    turns = side[:, 1:] != side[:, :-1]
+    starts = np.argwhere(turns & (side[:, 1:] != 0))
+    ends = np.argwhere(turns & (side[:, :-1] != 0))
+    return np.stack([starts, ends], axis=1)

@@ -35,8 +35,9 @@ def write_contact_sheet(
             top = np.argsort(key, kind="stable")[:PATCHES_PER_ROW]
             page.write(heading, BODY, gap=24)
             page.add(_row(slide, grid.take(top), scores[top]), gap=4)
+    side = f"{grid.side_um:.0f} µm" if grid.side_um else f"{grid.side_px} pixels"
     page.write(
-        f"Each patch is {grid.side_px * slide.um_per_px:.0f} µm wide. Under it are its score and "
+        f"Each patch is {side} wide. Under it are its score and "
         "its top-left corner (x, y) in level-0 pixels. Every row is filled whatever the slide "
         "holds, so read the scores: one below 0 points the other way.",
         SMALL,

@@ -55,7 +55,8 @@ def write_exports(
     paths = []
     if grid is not None:
         if slide is not None:
-            grid = replace(grid, um_per_px=slide.um_per_px, bounds_px=slide.bounds_px)
+            um_per_px = grid.um_per_px or slide.um_per_px
+            grid = replace(grid, um_per_px=um_per_px, bounds_px=slide.bounds_px)
         possible = [name for name in formats if name not in obstacles]
         paths = _write(prediction, grid, slide, folder, maps, possible)
     if obstacles:

@@ -1,0 +1,76 @@
+"""What a `Slide` needs from the library that reads its file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reconmil_core.base.errors import SlideError
+from reconmil_core.slides.geometry import Box
+
+Pixels = NDArray[np.uint8]  # (height, width, 3), RGB
+Colour = tuple[int, int, int]
+
+WHITE: Colour = (255, 255, 255)
+DEFAULT_TILE_XY = (512, 512)  # for levels that have no handy tiles of their own
+
+
+class UnreadableRegionError(SlideError):
+    """Some of a slide's pixels are damaged. The rest may be sound."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Level:
+    """Pixel k of a level spans level-0 pixels k * downsample to (k + 1) * downsample."""
+
+    size_xy: tuple[int, int]
+    downsample: float
+    tile_xy: tuple[int, int]
+
+
+class Source(Protocol):
+    vendor: str
+    levels: tuple[Level, ...]
+    bounds_px: Box
+    background: Colour
+    um_per_px_xy: tuple[float, float] | None  # as the file states it
+
+    def read(self, level: int, box: Box) -> Pixels:
+        """A box inside the level, in its own pixels, composited on the background."""
+
+    def close(self) -> None: ...
+
+
+def true_downsamples(sizes_xy: Sequence[tuple[int, int]], stated: Sequence[float]) -> list[float]:
+    """Undo the rounding of level sizes.
+
+    Scanners shrink by a whole factor and drop or pad the last partial pixel. The ratio of sizes,
+    such as 4.0002, would then stretch the level by up to a pixel at its far corner.
+    """
+    downsamples = [1.0]
+    for finer, size, ratio in zip(sizes_xy, sizes_xy[1:], stated[1:], strict=False):
+        factor = max(1, round(finer[0] / size[0]))
+        is_whole = all(abs(a / factor - b) < 1 for a, b in zip(finer, size, strict=True))
+        downsamples.append(downsamples[-1] * factor if is_whole and factor > 1 else ratio)
+    return downsamples
+
+
+def overlap(a: Box, b: Box) -> Box | None:
+    x, y = max(a.x, b.x), max(a.y, b.y)
+    width = min(a.x + a.width, b.x + b.width) - x
+    height = min(a.y + a.height, b.y + b.height) - y
+    return Box(x, y, width, height) if width > 0 and height > 0 else None
+
+
+def window(part: Box, whole: Box) -> tuple[slice, slice]:
+    """The rows and columns that `part` takes up in an array of `whole`."""
+    x, y = part.x - whole.x, part.y - whole.y
+    return slice(y, y + part.height), slice(x, x + part.width)
+
+
+def fill(pixels: Pixels, colour: Colour) -> Pixels:
+    # Broadcasting a whole row is many times quicker than broadcasting three bytes.
+    pixels[:] = np.tile(np.array(colour, np.uint8), (pixels.shape[1], 1))
+    return pixels

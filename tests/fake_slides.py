@@ -1,0 +1,140 @@
+"""Small slides with the quirks of real ones."""
+
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import tifffile
+from PIL import Image
+
+GLASS = (243, 243, 243)
+
+
+def tissue_image(seed, size_xy):
+    """Pink tissue with purple specks from edge to edge; no two patches are alike."""
+    rng = np.random.default_rng(seed)
+    width, height = size_xy
+    coarse = rng.random((height // 8 + 2, width // 8 + 2)) ** 3
+    purple = Image.fromarray(np.uint8(255 * coarse)).resize(size_xy, Image.Resampling.BILINEAR)
+    palette = np.linspace((228, 160, 200), (90, 50, 140), 256).astype(np.uint8)
+    return palette.take(np.asarray(purple), axis=0)
+
+
+def glass_image(size_xy):
+    return np.full((size_xy[1], size_xy[0], 3), GLASS, np.uint8)
+
+
+def write_slide(
+    path,
+    rgb,
+    *,
+    um_per_px=0.5,
+    tile_px=256,
+    downsamples=(1, 4),
+    compression="deflate",
+    bounds=None,
+    missing_tiles=(),
+):
+    """Write a slide that OpenSlide opens, and return its path.
+
+    The format is Leica's if `bounds` is given, Aperio's for .svs, and otherwise a tiled TIFF.
+
+    um_per_px: a number, an (x, y) pair (not for Aperio) or None.
+    downsamples: sizes are rounded down, as scanners do, so a side that is no multiple of 4 gives
+        OpenSlide a downsample such as 4.0002. Truly fractional ones, such as 2.5, work too.
+    compression: "deflate" (lossless), "lzw", None, "jpeg" (YCbCr), "jpeg-rgb", and for Aperio
+        "jpeg2000" and "jpeg2000-ycbcr".
+    bounds: (x, y), or (x, y, width, height), of `rgb` on a larger canvas, in level-0 pixels.
+    missing_tiles: (row, column) of the level-0 tiles to leave empty.
+    """
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    levels = [_shrink(rgb, downsample) for downsample in downsamples]
+    options = {"tile": (tile_px, tile_px), "metadata": None, **_codec_options(compression)}
+    is_aperio = bounds is None and path.suffix.lower() == ".svs"
+    if is_aperio:
+        scale = "" if um_per_px is None else f"|MPP = {um_per_px}"
+        options["description"] = f"Aperio Image Library\n{rgb.shape[1]}x{rgb.shape[0]}{scale}"
+    elif um_per_px is not None:
+        options["resolution"] = tuple(1e4 / np.broadcast_to(um_per_px, 2))
+        options["resolutionunit"] = "centimeter"
+    if bounds is not None:
+        assert tuple(bounds[2:]) in ((), rgb.shape[1::-1]), "the bounds must be the image's size"
+        options["description"] = _leica_xml(levels, bounds[:2])
+
+    with tifffile.TiffWriter(path) as tiff:
+        for number, level in enumerate(levels):
+            data = level
+            if compression == "jpeg2000-ycbcr":
+                data = np.asarray(Image.fromarray(level).convert("YCbCr"))
+            if compression in ("jpeg2000", "jpeg2000-ycbcr"):
+                data = _jpeg2000_tiles(data, tile_px)
+            tiff.write(data, shape=level.shape, dtype="u1", subfiletype=int(number > 0), **options)
+    if missing_tiles:
+        with tifffile.TiffFile(path, mode="r+") as tiff:
+            page = tiff.pages.first
+            counts = np.reshape(page.databytecounts, page.chunked[:2])
+            counts[tuple(np.transpose(missing_tiles))] = 0
+            page.tags["TileByteCounts"].overwrite(counts.ravel().tolist())
+    return path
+
+
+def corrupt_tile(path, row, column, *, level=0):
+    """Zero the middle of a tile's data, as a bad disk sector does. Its header stays sound."""
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages[level]
+        number = row * page.chunked[1] + column
+        start, count = page.dataoffsets[number], page.databytecounts[number]
+    with Path(path).open("r+b") as file:
+        file.seek(start + count // 2)
+        file.write(bytes(count // 3))
+
+
+def _shrink(rgb, downsample):
+    if downsample == 1:
+        return rgb
+    width, height = int(rgb.shape[1] / downsample), int(rgb.shape[0] / downsample)
+    covered = (0, 0, width * downsample, height * downsample)
+    return np.asarray(Image.fromarray(rgb).resize((width, height), Image.Resampling.BOX, covered))
+
+
+def _codec_options(compression):
+    options = {
+        "deflate": {"compression": "zlib", "compressionargs": {"level": 1}},
+        "jpeg": {"compression": "jpeg", "compressionargs": {"level": 90}},
+        "jpeg-rgb": {
+            "compression": "jpeg",
+            "compressionargs": {"level": 90, "outcolorspace": "rgb"},
+            "subsampling": (1, 1),
+        },
+        "jpeg2000": {"compression": 33005},
+        "jpeg2000-ycbcr": {"compression": 33003},
+    }
+    return {"photometric": "rgb", **options.get(compression, {"compression": compression})}
+
+
+def _jpeg2000_tiles(image, tile_px):
+    padded = np.pad(image, [(0, -side % tile_px) for side in image.shape[:2]] + [(0, 0)])
+    for y in range(0, image.shape[0], tile_px):
+        for x in range(0, image.shape[1], tile_px):
+            tile = padded[y : y + tile_px, x : x + tile_px]
+            yield imagecodecs.jpeg2k_encode(tile, 40, codecformat="j2k", reversible=False)
+
+
+def _leica_xml(levels, corner_xy_px):
+    """Leica counts in nanometres, but OpenSlide takes the scale from the TIFF tags alone."""
+    nm = 500
+    (x, y), (height, width) = corner_xy_px, levels[0].shape[:2]
+    dimensions = "".join(
+        f'<dimension sizeX="{level.shape[1]}" sizeY="{level.shape[0]}" r="{n}" ifd="{n}"/>'
+        for n, level in enumerate(levels)
+    )
+    return (
+        '<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
+        f'<collection sizeX="{(x + width + 128) * nm}" sizeY="{(y + height + 64) * nm}"><image>'
+        f"<pixels>{dimensions}</pixels>"
+        f'<view sizeX="{width * nm}" sizeY="{height * nm}" offsetX="{x * nm}" offsetY="{y * nm}"/>'
+        "<scanSettings><objectiveSettings><objective>20</objective></objectiveSettings>"
+        "<illuminationSettings><illuminationSource>brightfield</illuminationSource>"
+        "</illuminationSettings></scanSettings></image></collection></scn>"
+    )

@@ -1,5 +1,6 @@
 """The patch encoders that we know by name. Each is a row of data."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -91,9 +92,7 @@ _ENTRIES = (
         architecture="resnet50",
     ),
     EncoderEntry(
-        recipe=_recipe(
-            "plip", "vinid/plip", 224, _CLIP, "projection", 512, interpolation="bicubic"
-        ),
+        recipe=_recipe("plip", "vinid/plip", 256, _CLIP, "projection", 512),
         title="PLIP",
         million_parameters=88,
         licence="non-commercial",
@@ -101,7 +100,7 @@ _ENTRIES = (
     ),
     EncoderEntry(
         recipe=_recipe(
-            "conch-v1.5", "MahmoodLab/conchv1_5", 512, IMAGENET, "attention", 768, input_px=448
+            "conch-v1.5", "MahmoodLab/conchv1_5", 512, IMAGENET, "output", 768, input_px=448
         ),
         title="CONCH v1.5",
         million_parameters=306,
@@ -209,21 +208,22 @@ _PEER_NAMES = {
     "uni_v1": "uni",
     "uni_v2": "uni2-h",
     "uni2": "uni2-h",
+    "conch1_5": "conch-v1.5",
     "gigapath": "prov-gigapath",
     "midnight12k": "midnight",
 }
 
 
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
+def _plain(name: str) -> str:
+    return re.sub(r"[-_. ]", "", name.casefold())
 
 
 def find_entry(name_or_hub_id: str) -> EncoderEntry | None:
     """By name, whatever its case and punctuation, or by hub id."""
-    for entry in _ENTRIES:
+    for entry in CATALOGUE.values():
         if name_or_hub_id.casefold() == entry.recipe.source.casefold():
             return entry
-        if "/" not in name_or_hub_id and _letters(name_or_hub_id) == _letters(entry.recipe.name):
+        if _plain(name_or_hub_id) == _plain(entry.recipe.name):
             return entry
     return None
 

@@ -1,18 +1,28 @@
 """From a slide and its grid to a bag of features."""
 
+import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reconmil_core.bags.bag import FeatureBag
+from reconmil_core.base.devices import usable_cores
+from reconmil_core.base.errors import EncoderError
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.base.recipe import EncoderRecipe
-from reconmil_core.encoders.onnx_runtime import OnnxRuntime as Encoder
+from reconmil_core.encoders.resolve import check_recipe
+from reconmil_core.encoders.runtime import Encoder, NotExportable, Pixels
 from reconmil_core.slides.geometry import PatchGrid
 from reconmil_core.slides.patches import read_patches
 from reconmil_core.slides.slide import Slide
+
+__all__ = ["Encoder", "Reading", "encode", "encode_slide", "load_encoder", "start_reading"]
+
+STAGE = "Encoding patches"
+MAX_READING_THREADS = 16
 
 _loaded: dict[tuple[EncoderRecipe, str], Encoder] = {}
 
@@ -24,27 +34,64 @@ def load_encoder(
     trust_remote_code: bool = False,
     on_progress: OnProgress = ignore_progress,
 ) -> Encoder:
-    if (recipe, device) not in _loaded:
-        _loaded.clear()
-        _loaded[recipe, device] = Encoder(
-            recipe, trust_remote_code=trust_remote_code, on_progress=on_progress
-        )
-    return _loaded[recipe, device]
+    """On one of `list_devices()`. The last encoder is kept, so asking again costs nothing."""
+    if encoder := _loaded.get((recipe, device)):
+        return encoder
+    check_recipe(recipe)
+    _loaded.clear()  # first, since two may not fit
+    encoder = _loaded[recipe, device] = _load(recipe, device, trust_remote_code, on_progress)
+    return encoder
+
+
+def _load(
+    recipe: EncoderRecipe, device: str, trust_remote_code: bool, on_progress: OnProgress
+) -> Encoder:
+    if device == "cpu":
+        from reconmil_core.encoders.onnx_runtime import OnnxRuntime
+
+        try:
+            return OnnxRuntime(recipe, trust_remote_code=trust_remote_code, on_progress=on_progress)
+        except NotExportable as error:
+            logging.getLogger(__name__).warning(
+                "%s: ONNX Runtime cannot run it (%s), so torch does.", recipe.name, error
+            )
+    from reconmil_core.encoders.torch_runtime import TorchRuntime
+
+    return TorchRuntime(
+        recipe, device, trust_remote_code=trust_remote_code, on_progress=on_progress
+    )
 
 
 class Reading:
+    """A slide's patches, a few batches of which are decoded before anyone asks for them.
+
+    Close it before its slide. Errors wait until the patches are asked for.
+    """
+
     def __init__(self, encoder: Encoder, slide: Slide, grid: PatchGrid) -> None:
+        self.path = slide.path
         self.grid = grid
-        self.batches = read_patches(
+        self.rows: list[NDArray[np.intp]] = []  # of the grid, for each batch given out
+        self._batches = read_patches(
             slide,
             grid,
-            batch_size=encoder.batch_size,
-            threads=encoder.reading_threads,
-            transform=encoder.prepare,
+            batch_size=encoder.batch_size(grid.side_px),
+            threads=min(usable_cores(), MAX_READING_THREADS),
+            transform=encoder.transform,
         )
+        self._starter = ThreadPoolExecutor(1, "start-reading")
+        self._first = self._starter.submit(next, self._batches, None)
+
+    def __iter__(self) -> Iterator[Pixels]:
+        batch = self._first.result()
+        while batch is not None:
+            self.rows.append(batch.index)
+            yield batch.pixels
+            batch = next(self._batches, None)
 
     def close(self) -> None:
-        self.batches.close()
+        self._starter.shutdown()
+        self._batches.close()
 
 
 def start_reading(encoder: Encoder, slide: Slide, grid: PatchGrid) -> Reading:
@@ -54,26 +101,36 @@ def start_reading(encoder: Encoder, slide: Slide, grid: PatchGrid) -> Reading:
 def encode(
     encoder: Encoder, reading: Reading, on_progress: OnProgress = ignore_progress
 ) -> FeatureBag:
-    grid, indices, done = reading.grid, [], 0
-    features = np.empty((len(grid), encoder.recipe.width), encoder.precision)
-
-    def pixels() -> Iterator[NDArray[np.uint8]]:
-        for batch in reading.batches:
-            indices.append(batch.index)
-            yield batch.pixels
-
-    with closing(reading):
-        for rows in encoder.run(pixels()):
-            features[done : done + len(rows)] = rows
-            done += len(rows)
-            on_progress(Progress("Encoding patches", done, len(grid)))
-    return FeatureBag(
-        features=features[:done],
-        grid=grid.take(np.concatenate(indices)),
-        recipe=encoder.recipe,
+    """The features of the readable patches, in the grid's order. Closes `reading`."""
+    recipe, total, done = encoder.recipe, len(reading.grid), 0
+    features = np.empty((total, recipe.width), encoder.precision)
+    is_read = np.zeros(total, bool)
+    rows = np.empty(0, np.intp)  # of the patches that the encoder holds
+    with closing(reading), closing(encoder.run(reading)) as results:
+        on_progress(Progress(STAGE, 0, total))
+        for result in results:
+            if result.shape[1:] != (recipe.width,) or not np.isfinite(result).all():
+                raise EncoderError(
+                    f"{reading.path}: {recipe.name} does not give {recipe.width} finite numbers "
+                    "for each patch. Get a new copy of its weights, or try --device cpu."
+                )
+            rows = np.concatenate([rows, *reading.rows])
+            reading.rows.clear()
+            these, rows = np.split(rows, [len(result)])
+            features[these], is_read[these] = result, True
+            done += len(result)
+            on_progress(Progress(STAGE, done, total))
+    bag = FeatureBag(
+        features=features,
+        grid=reading.grid,
+        recipe=recipe,
         precision=encoder.precision,
-        n_unreadable=len(grid) - done,
+        n_unreadable=total - done,
     )
+    if done == total:
+        return bag
+    on_progress(Progress(STAGE, total, total))
+    return bag.take(is_read)
 
 
 def encode_slide(

@@ -1,57 +1,61 @@
-"""Encodes on the CPU: each core takes whole patches through one shared ONNX Runtime session."""
+"""Encodes on the CPU: each core takes whole patches through one shared ONNX Runtime session.
 
-import hashlib
+One patch's activations stay in its core's cache and no core waits for another, which beats
+spreading each operator over the cores. A patch's features also owe nothing to its neighbours.
+"""
+
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from PIL import Image
 
 from reconmil_core.base.devices import usable_cores
-from reconmil_core.base.files import atomic_path, cache_folder
 from reconmil_core.base.progress import OnProgress
 from reconmil_core.base.recipe import EncoderRecipe
+from reconmil_core.encoders.onnx_graph import open_session
+from reconmil_core.encoders.runtime import Pixels
+
+PATCHES_QUEUED_PER_CORE = 4
 
 
 class OnnxRuntime:
     precision = "float32"
-    batch_size = 4
 
     def __init__(
         self, recipe: EncoderRecipe, *, trust_remote_code: bool, on_progress: OnProgress
     ) -> None:
         self.recipe = recipe
-        self.reading_threads = 1
-        key = hashlib.sha256(repr(recipe.feature_space()).encode()).hexdigest()[:24]
-        path = cache_folder() / "encoders" / f"{key}.onnx"
-        if not path.exists():
-            from reconmil_core.encoders.onnx_export import export_graph
+        self.transform: Callable[[Pixels], Pixels] | None = lambda patch: _resize(patch, recipe)
+        self._session = open_session(
+            recipe, trust_remote_code=trust_remote_code, on_progress=on_progress
+        )
 
-            with atomic_path(path) as partial:
-                export_graph(
-                    recipe, partial, trust_remote_code=trust_remote_code, on_progress=on_progress
-                )
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    def batch_size(self, side_px: int) -> int:
+        return 8
 
-    def prepare(self, patch: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        side_px = self.recipe.input_px
-        return np.asarray(Image.fromarray(patch).resize((side_px, side_px), Image.BILINEAR))
-
-    def run(self, batches: Iterable[NDArray[np.uint8]]) -> Iterator[NDArray]:
+    def run(self, batches: Iterable[Pixels]) -> Generator[NDArray[np.floating], None, None]:
         cores = usable_cores()
-        pending: deque = deque()
-        with ThreadPoolExecutor(cores) as pool:
+        queued: deque[Future[NDArray[np.floating]]] = deque()
+        pool = ThreadPoolExecutor(cores, "encode")
+        try:
             for pixels in batches:
-                pending.extend(pool.submit(self._encode, patch) for patch in pixels)
-                while len(pending) > 2 * cores:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+                queued.extend(pool.submit(self._encode, patch) for patch in pixels)
+                while len(queued) > PATCHES_QUEUED_PER_CORE * cores:
+                    yield queued.popleft().result()
+            while queued:
+                yield queued.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    def _encode(self, patch: NDArray[np.uint8]) -> NDArray:
+    def _encode(self, patch: Pixels) -> NDArray[np.floating]:
         return self._session.run(None, {"pixels": patch[None]})[0]
+
+
+def _resize(patch: Pixels, recipe: EncoderRecipe) -> Pixels:
+    method = Image.Resampling[recipe.interpolation.upper()]
+    resized = Image.fromarray(patch).resize((recipe.resized_px, recipe.resized_px), method)
+    kept = slice(recipe.margin_px, recipe.margin_px + recipe.input_px)
+    return np.asarray(resized)[kept, kept]

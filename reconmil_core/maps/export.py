@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from reconmil_core.slides.slide import Slide
 
 FORMATS = ("png", "ome-tiff", "geojson", "patches")
+WRITER_THREADS = 2
 MAX_LABEL_BYTES = 48
 MAX_CELLS = 50_000_000  # in the scanned area; a full 40x slide has under a million patches
 
@@ -102,24 +105,31 @@ def _write(
     backdrop = figure.read_backdrop(grid, slide, side)
     first = Overlay(prediction, grid, maps[0] if maps else "attention")
     figure.write_thumbnail(thumbnail_path(folder, slide_id), backdrop, first)
-    paths = []
-    for name in maps:
+
+    def write_map(name: str) -> list[Path]:
         overlay = first if name == first.name else Overlay(prediction, grid, name)
+        paths = []
         if "png" in formats:
             paths.append(folder / f"{slide_id}.{labels[name]}.png")
             figure.write_figure(paths[-1], prediction, backdrop, overlay)
         if "ome-tiff" in formats:
             paths.append(folder / f"{slide_id}.{labels[name]}.ome.tif")
-            ome_tiff.write_ome_tiff(paths[-1], overlay, prediction.limits[name])
-    if "geojson" in formats:
-        from reconmil_core.maps.geojson import write_geojson
+            ome_tiff.write_ome_tiff(paths[-1], overlay)
+        return paths
 
-        paths.append(folder / f"{slide_id}.geojson")
-        write_geojson(paths[-1], prediction, grid, maps)
-    if "patches" in formats and slide is not None:
-        paths.append(folder / f"{slide_id}.patches.png")
-        contact_sheet.write_contact_sheet(paths[-1], prediction, grid, slide)
-    return paths
+    # The pool's time goes on compression, which frees the interpreter for the rest.
+    with ThreadPoolExecutor(WRITER_THREADS, "export") as pool:
+        paths_of_maps = pool.map(write_map, maps)
+        others = []
+        if "geojson" in formats:
+            from reconmil_core.maps.geojson import write_geojson
+
+            others.append(folder / f"{slide_id}.geojson")
+            write_geojson(others[-1], prediction, grid, maps)
+        if "patches" in formats and slide is not None:
+            others.append(folder / f"{slide_id}.patches.png")
+            contact_sheet.write_contact_sheet(others[-1], prediction, grid, slide)
+        return [*chain.from_iterable(paths_of_maps), *others]
 
 
 def _file_labels(map_names: Iterable[str]) -> dict[str, str]:

@@ -82,7 +82,7 @@ def write_figure(path: Path, prediction: Prediction, backdrop: Backdrop, overlay
     page.write_heading(style.title, prediction)
     page.add(panel, gap=24)
     legend = Image.new("RGB", (page.width, 160), "white")
-    _draw_colour_bar(legend, overlay.name, prediction.limits[overlay.name])
+    _draw_colour_bar(legend, overlay.name, overlay.limits)
     _draw_scale_bar(legend, overlay.grid, px_per_pixel=backdrop.box_px.width / panel.width)
     page.add(legend, gap=24)
     page.write(style.sentence, SMALL, gap=12)

@@ -1,6 +1,7 @@
 """A map as a tiled, pyramidal RGBA OME-TIFF that covers the slide's scanned area."""
 
 import math
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ def scanned_box_px(grid: PatchGrid) -> Box:
     return grid.bounds_px or Box(0, 0, *(grid.canvas_xy_px or (x + width, y + height)))
 
 
-def write_ome_tiff(path: Path, overlay: Overlay, limits: tuple[float, float]) -> None:
+def write_ome_tiff(path: Path, overlay: Overlay) -> None:
     grid = overlay.grid
     box = scanned_box_px(grid)
     pixel_px, corner_xy_px = _fit_pixels_to_cells(grid, box)
@@ -33,7 +34,7 @@ def write_ome_tiff(path: Path, overlay: Overlay, limits: tuple[float, float]) ->
     size_xy = np.ceil(((far_xy_px - corner_xy_px) / pixel_px).round(6)).astype(int)
     span_xy_px = size_xy * pixel_px
     n_halvings = max(math.ceil(math.log2(size_xy.max() / TILE)), 0)
-    metadata = _metadata(overlay, limits, pixel_px, corner_xy_px)
+    metadata = _metadata(path, overlay, pixel_px, corner_xy_px)
     with atomic_path(path) as partial, tifffile.TiffWriter(partial, ome=True) as tiff:
         for level in range(n_halvings + 1):
             level_xy = np.ceil(size_xy / 2**level).astype(int)
@@ -82,15 +83,17 @@ def _tiles(overlay: Overlay, xs_px: NDArray, ys_px: NDArray) -> Iterator[NDArray
 
 
 def _metadata(
-    overlay: Overlay, limits: tuple[float, float], pixel_px: float, corner_xy_px: NDArray
+    path: Path, overlay: Overlay, pixel_px: float, corner_xy_px: NDArray
 ) -> dict[str, Any]:
     style, um_per_px = style_of(overlay.name), overlay.grid.um_per_px
     title = "".join(filter(str.isprintable, style.title))  # XML cannot hold control characters
-    x_px, y_px = corner_xy_px.tolist()
+    (x_px, y_px), (low, high) = corner_xy_px.tolist(), overlay.limits
     metadata: dict[str, Any] = {
         "axes": "YXS",
+        # The default differs with each run, and holds the computer's network address.
+        "UUID": uuid.uuid5(uuid.NAMESPACE_OID, f"{path.name!a} {overlay.digest()}").urn,
         "Name": title,
-        "Description": f"{title}, from {limits[0]:g} to {limits[1]:g} ({style.unit}). "
+        "Description": f"{title}, from {low:g} to {high:g} ({style.unit}). "
         "For research use only, not for diagnosis.",
         "MapAnnotation": {
             "Namespace": "napari-reconmil",

@@ -1,5 +1,7 @@
 """A map as coloured pixels over any part of the slide, at any scale."""
 
+import hashlib
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,10 +14,14 @@ class Overlay:
     def __init__(self, prediction: Prediction, grid: PatchGrid, name: str) -> None:
         self.name = name
         self.grid = grid
-        rgba = colourise(grid.raster(prediction.shown(name)), name, prediction.limits[name])
+        self.limits = prediction.limits[name]
+        rgba = colourise(grid.raster(prediction.shown(name)), name, self.limits)
         # One word a cell, inside a transparent border that stands for everything beyond it.
         border = np.array(NO_TISSUE_RGBA, np.uint8).view(np.uint32)[0]
         self._cells = np.pad(rgba.view(np.uint32)[..., 0], 1, constant_values=border)
+
+    def digest(self) -> str:
+        return hashlib.sha256(self._cells).hexdigest()
 
     def sample(self, xs_px: NDArray, ys_px: NDArray) -> NDArray[np.uint8]:
         """(len(ys), len(xs), 4): the colour of the cell under each point, never a blend."""

@@ -49,8 +49,8 @@ _STREAMS = _ramp(
 )
 # Faint below zero, so that a slide without the class stays quiet.
 _SIGNED = _ramp(
-    (0, 130, 200, 0.3),
-    (70, 170, 220, 0.17),
+    (80, 175, 235, 0.35),
+    (145, 205, 235, 0.2),
     (235, 235, 235, 0.0),
     (245, 150, 0, 0.6),
     (255, 225, 0, 0.85),

@@ -85,9 +85,9 @@ def export_once(slide_path: Path, maps_path: Path, selection: str) -> None:
 
     with tempfile.TemporaryDirectory() as folder, Slide(slide_path) as slide:
         prediction = read_maps(maps_path)
-        paths = write_exports(
-            prediction, slide, Path(folder), maps=selection.split(","), formats=FORMATS
-        )
+        paths, maps = [], selection.split(",")
+        for name in FORMATS:  # one at a time, as a batch does, so as to record each
+            paths += write_exports(prediction, slide, Path(folder), maps=maps, formats=[name])
         written_mb = sum(path.stat().st_size for path in paths) / 1e6
     usage = resource.getrusage(resource.RUSAGE_SELF)
     peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

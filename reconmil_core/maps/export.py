@@ -71,6 +71,18 @@ def write_exports(
     return paths
 
 
+def remove_exports(folder: Path, slide_id: str, names: Iterable[str]) -> None:
+    """Delete a slide's thumbnail and the named files, which lie directly in `folder`."""
+    for path in (thumbnail_path(folder, slide_id), *(folder / Path(name).name for name in names)):
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise OutputError(
+                f"{path}: is out of date and cannot be removed ({error.strerror or error}). "
+                "Close any program that has it open, or choose another folder."
+            ) from error
+
+
 def _obstacle(format_name: str, grid: PatchGrid | None, slide: "Slide | None") -> str | None:
     if grid is None:
         return "its feature file has no coordinates"
@@ -101,9 +113,8 @@ def _write(
                 f"{box.height:,} make a map of more than {MAX_CELLS:,} cells. "
                 "Check the units of the coordinates and of the patch size."
             )
-    side = figure.PANEL_SIDE if "png" in formats else 2 * figure.THUMBNAIL_SIDE
-    backdrop = figure.read_backdrop(grid, slide, side)
-    first = Overlay(prediction, grid, maps[0] if maps else "attention")
+    backdrop = figure.read_backdrop(grid, slide)
+    first = Overlay(prediction, grid, next(iter(maps or prediction.maps)))
     figure.write_thumbnail(thumbnail_path(folder, slide_id), backdrop, first)
 
     def write_map(name: str) -> list[Path]:
@@ -119,7 +130,7 @@ def _write(
 
     # The pool's time goes on compression, which frees the interpreter for the rest.
     with ThreadPoolExecutor(WRITER_THREADS, "export") as pool:
-        paths_of_maps = pool.map(write_map, maps)
+        paths_of_maps = pool.map(write_map, maps if {"png", "ome-tiff"} & set(formats) else [])
         others = []
         if "geojson" in formats:
             from reconmil_core.maps.geojson import write_geojson

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -41,12 +42,18 @@ class Backdrop:
         return picture
 
 
-def read_backdrop(grid: PatchGrid, slide: "Slide | None", longest_side: int) -> Backdrop:
+# Formats may be exported one call at a time, and reading the tissue can be the slowest step.
+_BACKDROPS: "WeakKeyDictionary[Slide, Backdrop]" = WeakKeyDictionary()
+
+
+def read_backdrop(grid: PatchGrid, slide: "Slide | None") -> Backdrop:
     box = _box_around_patches(grid, slide)
-    scale = longest_side / max(box.width, box.height)
+    scale = PANEL_SIDE / max(box.width, box.height)
     size_xy = max(round(box.width * scale), 1), max(round(box.height * scale), 1)
     if slide is not None:
-        return Backdrop(box, Image.fromarray(slide.overview(box, size_xy)))
+        if slide not in _BACKDROPS or _BACKDROPS[slide].box_px != box:
+            _BACKDROPS[slide] = Backdrop(box, Image.fromarray(slide.overview(box, size_xy)))
+        return _BACKDROPS[slide]
     is_tissue = np.isfinite(grid.raster(np.zeros(len(grid))))
     picture = Image.new("RGB", size_xy, "white")
     picture.paste(

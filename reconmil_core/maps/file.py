@@ -63,8 +63,8 @@ def _read_prediction(file: h5py.File) -> Prediction:
     header = msgspec.json.decode(file.attrs["prediction"], type=_Header)
     maps = {name: _read_map(file, name) for name in header.maps}
     grid = read_grid(file)
-    n_patches = len(maps["attention"] if grid is None else grid)
-    if any(len(values) != n_patches or name not in header.limits for name, values in maps.items()):
+    lengths = {len(each) for each in (*maps.values(), grid) if each is not None}
+    if len(lengths) > 1 or not maps.keys() <= header.limits.keys():
         raise ValueError("a map lacks its colour range, or a value for each patch")
     return Prediction(
         slide_id=header.slide_id,

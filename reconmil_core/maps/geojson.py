@@ -39,8 +39,9 @@ def write_geojson(path: Path, prediction: Prediction, grid: PatchGrid, maps: Seq
 
 
 def _tiles(prediction: Prediction, grid: PatchGrid) -> Iterator[list[Feature]]:
-    # QuPath's tables round to a few decimals, which would leave nothing of raw attention.
-    columns = {**prediction.maps, "attention (as shown)": prediction.shown("attention")}
+    columns = dict(prediction.maps)
+    if "attention" in columns:  # tables that round to a few decimals leave nothing of it raw
+        columns["attention (as shown)"] = prediction.shown("attention")
     values = np.stack(list(columns.values()), axis=1)  # (N, maps)
     squares_xy = _qupath_xy(grid.coords_xy_px[:, None] + UNIT_SQUARE * grid.side_px, grid)
     for start in range(0, len(grid), TILES_PER_WRITE):

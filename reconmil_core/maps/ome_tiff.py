@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from reconmil_core.base.files import atomic_path
 from reconmil_core.maps.overlay import Overlay, pixel_centres_px
 from reconmil_core.maps.scales import style_of
+from reconmil_core.slides.discovery import OVERLAY_SOFTWARE
 from reconmil_core.slides.geometry import Box, PatchGrid
 
-SOFTWARE = "napari-reconmil overlay"  # folder searches know by this that it is no slide
 TILE = 256
 PIXEL_BUDGET = 6_000_000  # of the finest level, unless one pixel a cell is already more
 
@@ -55,7 +55,7 @@ def write_ome_tiff(path: Path, overlay: Overlay) -> None:
                 compression="zlib",
                 compressionargs={"level": 1},
                 maxworkers=1,
-                software=SOFTWARE,
+                software=OVERLAY_SOFTWARE,
                 **options,
             )
 

@@ -21,7 +21,7 @@ class Overlay:
         self._cells = np.pad(rgba.view(np.uint32)[..., 0], 1, constant_values=border)
 
     def digest(self) -> str:
-        return hashlib.sha256(self._cells).hexdigest()
+        return hashlib.sha256(self._cells.data).hexdigest()
 
     def sample(self, xs_px: NDArray, ys_px: NDArray) -> NDArray[np.uint8]:
         """(len(ys), len(xs), 4): the colour of the cell under each point, never a blend."""

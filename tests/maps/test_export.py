@@ -1,12 +1,14 @@
 from dataclasses import replace
 
 import numpy as np
+import openslide
 import pytest
 import tifffile
 from PIL import Image, ImageDraw
 
 from reconmil_core.base.errors import OutputError, UsageError
-from reconmil_core.maps.export import FORMATS, thumbnail_path, write_exports
+from reconmil_core.maps.export import FORMATS, remove_exports, thumbnail_path, write_exports
+from reconmil_core.maps.file import read_maps, write_maps
 from reconmil_core.slides.geometry import PatchGrid
 from reconmil_core.slides.slide import Slide
 from tests.fake_predictions import fake_prediction, lattice
@@ -47,6 +49,27 @@ def test_every_format_is_written_under_its_name_and_the_same_each_time(tmp_path,
     assert [path.read_bytes() for path in first] == [path.read_bytes() for path in second]
     assert len(files_in(tmp_path / "1")) == 5
     assert Image.open(thumbnail_path(tmp_path / "1", "TCGA-01.ab")).size == (320, 80)
+
+
+def test_an_open_slide_shows_the_tissue_of_each_grid(tmp_path, slide):
+    for n_columns in (4, 1):
+        write_exports(fake_prediction(lattice(n_columns, 1)), slide, tmp_path, maps=[], formats=[])
+    assert Image.open(thumbnail_path(tmp_path, "slide")).size == (320, 160)
+
+
+def test_a_model_without_attention_exports_its_scores(tmp_path, slide):
+    full = fake_prediction(lattice(4, 1))
+    write_maps(tmp_path / "a.h5", replace(full, maps={"score/tumour": full.maps["score/tumour"]}))
+    prediction = read_maps(tmp_path / "a.h5")
+    assert len(write_exports(prediction, slide, tmp_path, maps=["all"], formats=FORMATS)) == 4
+
+
+def test_removing_exports_touches_only_what_is_named_in_the_folder(tmp_path):
+    out, prediction = tmp_path / "out", fake_prediction(lattice(9, 1))
+    write_exports(prediction, None, out, maps=["gate"], formats=["png", "geojson"])
+    (tmp_path / "notes.txt").touch()
+    remove_exports(out, "slide", ["slide.gate.png", "gone.png", "../notes.txt"])
+    assert files_in(tmp_path) == ["notes.txt", "out/slide.geojson"]
 
 
 def test_class_names_make_safe_and_distinct_file_names(tmp_path):
@@ -155,9 +178,12 @@ def test_a_corrupt_tile_that_was_left_out_does_not_stop_the_export(tmp_path):
 
 def test_label_and_macro_images_appear_nowhere(tmp_path):
     path = write_slide(tmp_path / "a.svs", tissue_image(0, (1024, 256)))
-    for name in ("thumbnail", "label", "macro"):
+    for name, kind in (("thumbnail", 0), ("label", 1), ("macro", 9)):
         red = np.full((300, 300, 3), (255, 0, 0), np.uint8)
-        tifffile.imwrite(path, red, append="force", description=f"Aperio\n{name} 300x300")
+        tags = {"description": f"Aperio\n{name} 300x300", "subfiletype": kind, "metadata": None}
+        tifffile.imwrite(path, red, append="force", **tags)
+    with openslide.OpenSlide(path) as reference:
+        assert {"label", "macro"} <= set(reference.associated_images)
     with Slide(path) as slide:
         prediction = fake_prediction(lattice(4, 1), np.zeros(4))
         paths = write_exports(

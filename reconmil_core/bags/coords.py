@@ -52,7 +52,7 @@ def read_grid(group: h5py.Group) -> PatchGrid | None:
     if dataset is None:
         return None
     coords_xy = _read_coords(dataset)
-    if is_in_um(group):
+    if _is_in_um(group):
         return _grid_from_um(coords_xy, side_um(group))
     attrs = dataset.attrs
     coords_xy_px = np.rint(coords_xy).astype(np.int64)
@@ -65,11 +65,17 @@ def read_grid(group: h5py.Group) -> PatchGrid | None:
         um_per_px=_positive(dataset, "um_per_px"),
         canvas_xy_px=canvas_xy_px,
         bounds_px=Box(*map(int, attrs["bounds_px"])) if "bounds_px" in attrs else None,
-        is_level0=bool(attrs.get("is_level0", True)),
+        is_level0=is_level0(group),
     )
 
 
-def is_in_um(group: h5py.Group) -> bool:
+def is_level0(group: h5py.Group) -> bool:
+    if _is_in_um(group):
+        return False
+    return "coords" not in group or bool(group["coords"].attrs.get("is_level0", True))
+
+
+def _is_in_um(group: h5py.Group) -> bool:
     """Whether STAMP wrote the file."""
     return text_attribute(group, "unit") == "um" or "feats" in group
 
@@ -86,7 +92,7 @@ def stated_side_px(coords: h5py.Dataset) -> int | None:
 
 def side_um(group: h5py.Group) -> float | None:
     """The side of a patch as the attributes state it; TRIDENT's is nominal."""
-    if is_in_um(group):
+    if _is_in_um(group):
         return _positive(group, "tile_size_um") or _positive(group, "tile_size")
     coords = own_dataset(group, "coords")
     if coords is None:

@@ -36,7 +36,7 @@ __all__ = [
 ]
 
 FORMAT_VERSION = 1
-BAG_SUFFIXES = (".h5", ".hdf5", ".pt")
+BAG_SUFFIXES = (".h5", ".pt")
 
 # What h5py, zipfile and pickle raise on a damaged file.
 _DAMAGE = (
@@ -63,6 +63,7 @@ class BagInfo:
     recipe: EncoderRecipe | None = None
     foreign_encoder: str | None = None
     side_um: float | None = None  # nominal in TRIDENT's files
+    is_level0: bool = True  # False where the coordinates are in µm
 
 
 def write_bag(path: Path, bag: FeatureBag) -> None:
@@ -206,7 +207,9 @@ def _describe_h5(file: h5py.File, features: h5py.Dataset) -> BagInfo:
         recipe = msgspec.json.decode(text, type=EncoderRecipe)
         return BagInfo(n_patches, width, has_coords, recipe, None, recipe.side_um)
     encoder = text_attribute(features, "encoder") or text_attribute(file, "extractor")
-    return BagInfo(n_patches, width, has_coords, None, encoder, coords.side_um(file))
+    return BagInfo(
+        n_patches, width, has_coords, None, encoder, coords.side_um(file), coords.is_level0(file)
+    )
 
 
 def _read_h5(path: Path) -> FeatureBag:

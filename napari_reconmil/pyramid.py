@@ -1,0 +1,222 @@
+"""A slide as the lazy pyramid that napari draws.
+
+napari takes a level's scale from the ratio of shapes, so a scanner's rounded level sizes would
+drift off level 0. These levels halve exactly, over the scanned area padded to suit.
+"""
+
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reconmil_core.base.errors import SlideError
+from reconmil_core.slides.geometry import Box
+from reconmil_core.slides.slide import Slide
+from reconmil_core.slides.source import Pixels, overlap, window
+from reconmil_core.slides.tiles import READ_THREADS
+
+CHUNK_PX = 256
+CACHED_CHUNKS = 256
+SMALLEST_SIDE_PX = 512  # napari loads the coarsest level whole, and keeps it
+OVERVIEW_SIDE_PX = 4096  # at most; it is held in memory, and coarser levels come from it
+MAX_WAIT_PIXELS = 40_000_000  # an overview that needs more decoding fills in the background
+SKETCH_SAMPLES = 24  # along each side
+DAMAGED_GREY = 128
+
+
+class Pyramid:
+    """Boxes here count a level's own pixels, from the corner of `box_px`."""
+
+    def __init__(self, slide: Slide) -> None:
+        self.slide = slide
+        self.damage: SlideError | None = None  # the last that a view has met
+        self.is_complete = False  # False while part of the overview is only a sketch
+        self._closed = threading.Event()
+        self._reading = threading.Lock()
+        self._pool = ThreadPoolExecutor(READ_THREADS, "pyramid")
+        self._chunk = lru_cache(CACHED_CHUNKS)(self._render_chunk)
+        self._filler: threading.Thread | None = None
+
+        longest_px = max(slide.bounds_px[2:])
+        coarsest = max(2, _factor_to_fit(longest_px, SMALLEST_SIDE_PX))
+        self.box_px = _padded(slide.bounds_px, coarsest)
+        self.levels = [PyramidLevel(self, 2**n) for n in range(coarsest.bit_length())]
+        stored = slide.levels[-1].downsample
+        factor = max(_factor_to_fit(longest_px, OVERVIEW_SIDE_PX), 2 ** round(math.log2(stored)))
+        self._overview_factor = min(factor, coarsest)
+        try:
+            self._overview = self._start_overview(math.prod(slide.bounds_px[2:]) / stored**2)
+        except SlideError:
+            self.close()
+            raise
+
+    def read(self, factor: int, box: Box) -> Pixels:
+        if factor >= self._overview_factor:
+            ratio = factor // self._overview_factor
+            part = self._overview[window(_scaled(box, ratio), Box(0, 0, 0, 0))]
+            return np.asarray(Image.fromarray(part).reduce(ratio))
+        with self._reading:
+            if self._closed.is_set():  # napari's thread may still ask for a deleted layer
+                return _flat(box, 255)
+            stored = self._read_stored(factor, box)
+            return self._read_chunks(factor, box) if stored is None else stored
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._filler is not None:
+            self._filler.join()
+        with self._reading:
+            self._pool.shutdown()
+            self._chunk.cache_clear()
+            self.slide.close()
+
+    def _read_stored(self, factor: int, box: Box) -> Pixels | None:
+        """None where the slide has no such level, or part of the box is damaged."""
+        downsamples = [level.downsample for level in self.slide.levels]
+        if factor not in downsamples:
+            return None
+        x, y = box.x + self.box_px.x // factor, box.y + self.box_px.y // factor
+        try:
+            return self.slide.read(downsamples.index(factor), box._replace(x=x, y=y))
+        except SlideError as error:
+            self.damage = error
+            return None
+
+    def _read_chunks(self, factor: int, box: Box) -> Pixels:
+        pixels = np.empty((box.height, box.width, 3), np.uint8)
+
+        def paste(chunk: Box) -> None:
+            if part := overlap(chunk, box):
+                pixels[window(part, box)] = self._chunk(factor, chunk)[window(part, chunk)]
+
+        list(self._pool.map(paste, _chunks(box, CHUNK_PX)))
+        return pixels
+
+    def _render(self, factor: int, box: Box) -> Pixels:
+        x, y, width, height = _scaled(box, factor)
+        box_px = Box(x + self.box_px.x, y + self.box_px.y, width, height)
+        return self.slide.overview(
+            box_px, (box.width, box.height), damage_colour=(DAMAGED_GREY,) * 3
+        )
+
+    def _render_chunk(self, factor: int, box: Box) -> Pixels:
+        if self._closed.is_set():
+            return _flat(box, 255)
+        try:
+            return self._render(factor, box)
+        except SlideError as error:
+            self.damage = error
+            return _flat(box, DAMAGED_GREY)
+
+    def _start_overview(self, n_stored_pixels: float) -> Pixels:
+        whole = Box(0, 0, *(side // self._overview_factor for side in self.box_px[2:]))
+        if n_stored_pixels <= MAX_WAIT_PIXELS:
+            self.is_complete = True
+            return self._render(self._overview_factor, whole)
+        overview = self._sketch(whole)
+        self._filler = threading.Thread(target=self._fill, args=(overview, whole), daemon=True)
+        self._filler.start()
+        return overview
+
+    def _sketch(self, whole: Box) -> Pixels:
+        """The colours at a few places, blurred over the whole slide."""
+        x, y, width, height = self.box_px
+        shares = (np.arange(SKETCH_SAMPLES) + 0.5) / SKETCH_SAMPLES
+        places_px = [
+            (x + across * width, y + down * height) for down, across in product(shares, shares)
+        ]
+        samples = list(self._pool.map(self._colour_at, places_px))
+        if self.damage is not None and all(sample is None for sample in samples):
+            raise self.damage
+        colours = [(DAMAGED_GREY,) * 3 if sample is None else sample for sample in samples]
+        sketch = np.array(colours, np.uint8).reshape(SKETCH_SAMPLES, SKETCH_SAMPLES, 3)
+        return np.array(Image.fromarray(sketch).resize(whole[2:], Image.Resampling.BILINEAR))
+
+    def _colour_at(self, xy_px: tuple[float, float]) -> NDArray | None:
+        level = len(self.slide.levels) - 1
+        x, y = (int(value / self.slide.levels[level].downsample) for value in xy_px)
+        try:
+            return self.slide.read(level, Box(x, y, 16, 16)).mean(axis=(0, 1))
+        except SlideError as error:
+            self.damage = error
+            return None
+
+    def _fill(self, overview: Pixels, whole: Box) -> None:
+        # Small steps, so that closing need not wait.
+        for chunk in _chunks(whole, max(16, 4096 // self._overview_factor)):
+            if self._closed.is_set():
+                return
+            if part := overlap(chunk, whole):
+                overview[window(part, whole)] = self._render_chunk(self._overview_factor, part)
+        self.is_complete = True
+
+
+def open_pyramid(path: Path) -> Pyramid:
+    return Pyramid(Slide(path.expanduser().absolute()))
+
+
+class PyramidLevel:
+    """The part of an array's interface that napari uses."""
+
+    dtype = np.dtype(np.uint8)
+    ndim = 3
+    chunks = (CHUNK_PX, CHUNK_PX, 3)
+
+    def __init__(self, pyramid: Pyramid, factor: int) -> None:
+        self.pyramid, self._factor = pyramid, factor
+        self.shape = (pyramid.box_px.height // factor, pyramid.box_px.width // factor, 3)
+        self.size = math.prod(self.shape)
+
+    def __getitem__(self, key: Any) -> NDArray:
+        keys = key if isinstance(key, tuple) else (key,)
+        row_key, column_key, *rest = (*keys, slice(None)) if len(keys) == 1 else keys
+        y, height, within_rows = _span(row_key, self.shape[0])
+        x, width, within_columns = _span(column_key, self.shape[1])
+        box = Box(x, y, width, height)
+        pixels = self.pyramid.read(self._factor, box) if width and height else _flat(box, 0)
+        return pixels[within_rows, within_columns, *rest]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        return np.asarray(self[:], dtype)
+
+
+def _span(key: slice | int, length: int) -> tuple[int, int, slice | int]:
+    """The start and length to read along an axis, and the key into what is read."""
+    picked = range(length)[key]
+    if isinstance(picked, int):
+        return picked, 1, 0
+    if not picked:
+        return 0, 0, slice(None)
+    low, high = sorted((picked[0], picked[-1]))
+    return low, high - low + 1, slice(None, None, picked.step)
+
+
+def _factor_to_fit(length: int, room: int) -> int:
+    return 2 ** max(0, math.ceil(math.log2(length / room)))
+
+
+def _padded(box: Box, step: int) -> Box:
+    x, y = box.x // step * step, box.y // step * step
+    right, bottom = (-(-end // step) * step for end in (box.x + box.width, box.y + box.height))
+    return Box(x, y, right - x, bottom - y)
+
+
+def _scaled(box: Box, factor: int) -> Box:
+    return Box(*(value * factor for value in box))
+
+
+def _chunks(box: Box, side: int) -> list[Box]:
+    rows = range(box.y // side * side, box.y + box.height, side)
+    columns = range(box.x // side * side, box.x + box.width, side)
+    return [Box(x, y, side, side) for y, x in product(rows, columns)]
+
+
+def _flat(box: Box, grey: int) -> Pixels:
+    return np.full((box.height, box.width, 3), grey, np.uint8)

@@ -1,0 +1,101 @@
+"""What to export, and where."""
+
+from pathlib import Path
+
+from magicgui.widgets import CheckBox, Container, RadioButtons
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import QDialog, QListWidget, QListWidgetItem, QWidget
+
+from napari_reconmil.map_layers import in_reading_order
+from napari_reconmil.places import fresh_folder
+from napari_reconmil.session import Session
+from napari_reconmil.widgets.parts import Notice, PathField, button, column, form, row
+from napari_reconmil.widgets.slide_picker import PixelSizeBox
+from reconmil_core.base.errors import UsageError
+from reconmil_core.maps.export import FORMATS
+from reconmil_core.maps.scales import style_of
+
+FORMAT_TITLES = {
+    "png": "Figures (PNG)",
+    "ome-tiff": "Overlays at the slide's scale (OME-TIFF)",
+    "geojson": "Tiles and hot regions for QuPath (GeoJSON)",
+    "patches": "A sheet of each class's top patches (PNG)",
+}
+THIS_SLIDE, FOLDER = "This slide", "Every slide in a folder"
+
+
+class ExportDialog(QDialog):
+    started = Signal(object)  # the job
+
+    def __init__(self, session: Session, parent: QWidget) -> None:
+        card = session.require_model().card
+        super().__init__(parent, windowTitle="Export heatmaps", minimumWidth=480)
+        self._session, self._view = session, session.slides.current
+        self.source = RadioButtons(
+            choices=[FOLDER] if self._view is None else [THIS_SLIDE, FOLDER],
+            value=FOLDER if self._view is None else THIS_SLIDE,
+            orientation="horizontal",
+        )
+        self.folder = PathField("The folder of slides; its subfolders are searched too")
+        self.pixel_size = PixelSizeBox("only for slides that have none")
+        self.maps = QListWidget(maximumHeight=150)
+        self._offer_maps(in_reading_order(card.map_names))
+        boxes = [CheckBox(name=it, text=FORMAT_TITLES[it], value=it == "png") for it in FORMATS]
+        self.formats = Container(widgets=boxes, labels=False)
+        self.formats.margins = (0, 0, 0, 0)
+        self.out = PathField("The folder to write to")
+        self.out.set_path(fresh_folder("exports"))
+        self.notice = Notice()
+        self.export_button = button("Export", self._export, primary=True)
+        self._form = form(
+            {
+                "Slides": self.source.native,
+                "Folder": self.folder,
+                "Pixel size": self.pixel_size,
+                "Maps": self.maps,
+                "Formats": self.formats.native,
+                "Save in": self.out,
+            }
+        )
+        buttons = row(button("Cancel", self.reject), self.export_button)
+        layout = column(self._form, self.notice, buttons)
+        layout.setContentsMargins(12, 12, 12, 12)
+        self.setLayout(layout)
+        self.source.changed.connect(self._show_folder_rows)
+        self._show_folder_rows()
+
+    def _offer_maps(self, names: list[str]) -> None:
+        maps = None if self._view is None else self._view.maps
+        ticked = {"attention", "gate", None if maps is None else maps.shown}
+        for name in names:
+            item = QListWidgetItem(style_of(name).title, self.maps)
+            item.setData(Qt.ItemDataRole.UserRole, name)
+            item.setCheckState(Qt.CheckState.Checked if name in ticked else Qt.CheckState.Unchecked)
+
+    def _show_folder_rows(self) -> None:
+        for field in (self.folder, self.pixel_size):
+            self._form.setRowVisible(field, self.source.value == FOLDER)
+
+    def _export(self) -> None:
+        with self.notice.reporting():
+            items = [self.maps.item(index) for index in range(self.maps.count())]
+            ticked = [item for item in items if item.checkState() == Qt.CheckState.Checked]
+            maps = [item.data(Qt.ItemDataRole.UserRole) for item in ticked]
+            formats = [box.name for box in self.formats if box.value]
+            if not maps or not formats:
+                raise UsageError("Tick at least one map and one format.")
+            if self.out.path is None:
+                raise UsageError("Choose the folder to save in.")
+            source, slide_mpp = self._source()
+            job = self._session.export(
+                source, out=self.out.path, maps=maps, formats=formats, slide_mpp=slide_mpp
+            )
+            self.started.emit(job)
+            self.accept()
+
+    def _source(self) -> tuple[Path, float | None]:
+        if self._view is not None and self.source.value == THIS_SLIDE:
+            return self._view.slide.path, self._view.slide_mpp()
+        if self.folder.path is None:
+            raise UsageError("Choose the folder of slides.")
+        return self.folder.path, self.pixel_size.um_per_px

@@ -1,0 +1,82 @@
+"""What the model says of the current slide as a whole."""
+
+from qtpy.QtWidgets import QGridLayout, QLabel, QProgressBar, QWidget
+
+from napari_reconmil.open_slides import OpenSlides
+from napari_reconmil.widgets.parts import Notice, Text, column, holding
+from reconmil_core.maps.prediction import Prediction
+
+MAX_ROWS = 5
+
+
+class Outputs(QWidget):
+    def __init__(self, slides: OpenSlides) -> None:
+        super().__init__()
+        self._slides = slides
+        self._shown: Prediction | None = None
+        self.heading, self.rest, self.caveats = Text(bold=True), Text(), Notice()
+        self._rows = QWidget()
+        self._column = column(self.heading, self._rows, self.rest, self.caveats)
+        self.setLayout(self._column)
+        self.hide()
+        slides.map_changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        prediction = self._slides.prediction
+        if prediction is self._shown:
+            return
+        self._shown = prediction
+        self.setVisible(prediction is not None)
+        if prediction is None:
+            return
+        shares = {
+            name.removeprefix("p_"): value
+            for name, value in sorted(prediction.outputs.items(), key=lambda item: -item[1])
+            if name.startswith("p_")
+        }
+        rows = _bars(dict(list(shares.items())[:MAX_ROWS]))
+        self._column.replaceWidget(self._rows, rows)
+        self._rows.setParent(None)
+        self._rows = rows
+        others = list(shares.values())[MAX_ROWS:]
+        if shares:
+            is_share = prediction.is_tissue_share
+            self.heading.say("Share of this slide's tissue" if is_share else "Class probabilities")
+            self.rest.say(f"The other {len(others)}: {_percent(sum(others))}" if others else "")
+        else:
+            self.heading.say(f"Risk: {prediction.outputs['risk']:.2f}")
+            self.rest.say("Higher means an earlier event. It ranks slides, and is no probability.")
+        self.caveats.say("\n".join(_caveats(prediction)), "warning")
+
+
+def _bars(shares: dict[str, float]) -> QWidget:
+    grid = QGridLayout()
+    grid.setContentsMargins(0, 0, 0, 0)
+    grid.setVerticalSpacing(3)
+    for index, (name, share) in enumerate(shares.items()):
+        bar = QProgressBar(textVisible=False, maximum=1000)
+        bar.setValue(round(1000 * share))
+        bar.setStyleSheet(
+            "QProgressBar { max-height: 12px } QProgressBar::chunk { background: #4684e0 }"
+        )
+        grid.addWidget(Text(name), index, 0)
+        grid.addWidget(bar, index, 1)
+        grid.addWidget(QLabel(_percent(share), minimumWidth=48), index, 2)
+    grid.setColumnStretch(0, 2)
+    grid.setColumnStretch(1, 3)
+    return holding(grid)
+
+
+def _percent(share: float) -> str:
+    """Never rounded to a certainty."""
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def _caveats(prediction: Prediction) -> list[str]:
+    caveats = []
+    if not prediction.validated:
+        caveats.append("Unvalidated: this model had too few patients to be tested.")
+    if count := prediction.n_unreadable:
+        caveats.append(f"Patches left out because the file is damaged there: {count:,}.")
+    return caveats

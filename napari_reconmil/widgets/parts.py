@@ -1,0 +1,220 @@
+"""Small pieces that every panel uses. What users named is always shown as plain text."""
+
+import html
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from qtpy.QtCore import QSize, Qt, QUrl, Signal
+from qtpy.QtGui import QDesktopServices
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFileDialog,
+    QFormLayout,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QLineEdit,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+from reconmil_core.base.errors import ReconMILError
+
+PANEL_WIDTH_PX = 350
+SPACING_PX = 6
+
+Level = Literal["note", "warning", "error"]
+# Tints, so that the theme's own text colour reads on them, dark or light.
+_TINTS = {"note": "70, 130, 220", "warning": "230, 170, 20", "error": "230, 60, 60"}
+
+
+class Text(QLabel):
+    """Wraps, can be copied, and takes no room while it is empty."""
+
+    def __init__(self, text: str = "", *, bold: bool = False) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.setMinimumWidth(1)  # or one long path would widen the whole panel
+        if bold:
+            self.setStyleSheet("font-weight: bold")
+        self.setText(text)
+
+    def say(self, text: str) -> None:
+        self.setText(text)
+        self.setVisible(bool(text))
+
+
+class Notice(Text):
+    def __init__(self) -> None:
+        super().__init__()
+        self.hide()
+
+    def say(self, text: str, level: Level = "note") -> None:
+        tint = _TINTS[level]
+        self.setStyleSheet(
+            f"background: rgba({tint}, 50); border-left: 3px solid rgb({tint}); padding: 3px"
+        )
+        super().say(text)
+
+    def error(self, text: str) -> None:
+        self.say(text, "error")
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Clear the notice; then show, and swallow, what the user can put right."""
+        self.say("")
+        try:
+            yield
+        except ReconMILError as error:
+            self.error(str(error))
+
+
+class PathField(QWidget):
+    """A path to type or browse for. `chosen` is emitted only for the user's own changes."""
+
+    chosen = Signal()
+
+    def __init__(self, hint: str, *, file_filter: str | None = None) -> None:
+        """With no `file_filter`, it browses for a folder."""
+        super().__init__()
+        self._hint, self._filter = hint, file_filter
+        self._edit = QLineEdit(placeholderText=hint)
+        self._edit.editingFinished.connect(self._on_edited)
+        self.setLayout(row(self._edit, button("Browse…", self._browse), stretch=0))
+
+    @property
+    def path(self) -> Path | None:
+        text = self._edit.text().strip().strip('"')  # Windows quotes a copied path
+        return Path(text).expanduser() if text else None
+
+    def set_path(self, path: Path | None) -> None:
+        self._edit.setText("" if path is None else str(path))
+        self._edit.setToolTip(tooltip(self._edit.text() or self._hint))
+
+    def choose(self, path: Path | None) -> None:
+        self.set_path(path)
+        self.chosen.emit()
+
+    def _on_edited(self) -> None:
+        if self._edit.isModified():
+            self.choose(self.path)
+
+    def _browse(self) -> None:
+        start = str(self.path or "")
+        if self._filter is None:
+            text = QFileDialog.getExistingDirectory(self, self._hint, start)
+        else:
+            text, _ = QFileDialog.getOpenFileName(self, self._hint, start, self._filter)
+        if text:
+            self.choose(Path(text))
+
+
+class Choice(QComboBox):
+    """A drop-down that never widens its panel, and ignores a wheel that scrolls past it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(6)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+
+    def offer(self, choices: dict[str, object], chosen: object = None) -> None:
+        """Texts and their values; the first is chosen if `chosen` is not among them."""
+        self.clear()
+        for text, value in choices.items():
+            self.addItem(text, value)
+        values = list(choices.values())
+        self.setCurrentIndex(values.index(chosen) if chosen in values else 0)
+
+    def pick(self, value: object) -> None:
+        """As if the user had."""
+        self.setCurrentIndex([self.itemData(n) for n in range(self.count())].index(value))
+        self.activated.emit(self.currentIndex())
+
+    def wheelEvent(self, event: object) -> None:
+        event.ignore()  # type: ignore[attr-defined]
+
+
+class Panel(QScrollArea):
+    """A column of widgets that scrolls where the screen is short."""
+
+    def __init__(self, *items: QWidget | QLayout) -> None:
+        super().__init__(widgetResizable=True)
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setMinimumWidth(PANEL_WIDTH_PX)
+        layout = column(*items)
+        layout.setContentsMargins(SPACING_PX, SPACING_PX, SPACING_PX, SPACING_PX)
+        layout.addStretch()
+        self.setWidget(holding(layout))
+
+    def sizeHint(self) -> QSize:
+        return QSize(PANEL_WIDTH_PX, 600)
+
+
+def button(text: str, on_click: Callable[[], object], *, primary: bool = False) -> QPushButton:
+    made = QPushButton(text.replace("&", "&&"))
+    made.setAutoDefault(False)
+    made.clicked.connect(lambda: on_click())
+    if primary:
+        made.setStyleSheet(
+            "QPushButton:enabled { background: #2f6fd0; color: white; font-weight: bold }"
+            "QPushButton:hover { background: #4684e0 } QPushButton { padding: 6px }"
+        )
+    return made
+
+
+def row(*items: QWidget | QLayout, stretch: int | None = None) -> QHBoxLayout:
+    layout = QHBoxLayout()
+    _fill(layout, items)
+    if stretch is not None:
+        layout.setStretch(stretch, 1)
+    return layout
+
+
+def column(*items: QWidget | QLayout) -> QVBoxLayout:
+    layout = QVBoxLayout()
+    _fill(layout, items)
+    return layout
+
+
+def form(rows: dict[str, QWidget | QLayout]) -> QFormLayout:
+    layout = QFormLayout()
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(SPACING_PX)
+    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    for label, field in rows.items():
+        layout.addRow(label, field)
+    return layout
+
+
+def holding(layout: QLayout) -> QWidget:
+    widget = QWidget()
+    widget.setLayout(layout)
+    return widget
+
+
+def tooltip(text: str) -> str:
+    return f"<p>{html.escape(text)}</p>"
+
+
+def open_outside(path: Path) -> None:
+    """In the user's browser or file manager."""
+    QDesktopServices.openUrl(QUrl.fromLocalFile(str(path)))
+
+
+def _fill(layout: QHBoxLayout | QVBoxLayout, items: tuple[QWidget | QLayout, ...]) -> None:
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(SPACING_PX)
+    for item in items:
+        if isinstance(item, QLayout):
+            layout.addLayout(item)
+        else:
+            layout.addWidget(item)

@@ -1,0 +1,83 @@
+"""Open a slide, choose among the open ones, and give a pixel size where the file has none."""
+
+from pathlib import Path
+
+from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QLabel, QWidget
+
+from napari_reconmil.open_slides import OpenSlides
+from napari_reconmil.pyramid import open_pyramid
+from napari_reconmil.widgets.parts import Choice, Notice, button, column, holding, row
+from reconmil_core.slides.discovery import SLIDE_SUFFIXES
+from reconmil_core.slides.slide import MAX_UM_PER_PX, MIN_UM_PER_PX
+
+LABEL_WIDTH_PX = 52
+
+
+class PixelSizeBox(QDoubleSpinBox):
+    """Starts empty, since any default would be a guess."""
+
+    def __init__(self, empty_text: str) -> None:
+        super().__init__(decimals=4, singleStep=0.25, suffix=" µm per pixel")
+        self.setRange(0, MAX_UM_PER_PX)
+        self.setSpecialValueText(empty_text)
+
+    @property
+    def um_per_px(self) -> float | None:
+        return self.value() or None
+
+
+class SlidePicker(QWidget):
+    def __init__(self, slides: OpenSlides) -> None:
+        super().__init__()
+        self._slides = slides
+        self.choice = Choice()
+        self.choice.activated.connect(self._on_chosen)
+        self.notice, self.question = Notice(), Notice()
+        self.pixel_size = PixelSizeBox("not given")
+        self.apply_button = button("Use this size", self._apply_pixel_size)
+        self._scale_row = holding(row(self.pixel_size, self.apply_button, stretch=0))
+        top = row(side_label("Slide"), self.choice, button("Open…", self._browse), stretch=1)
+        self.setLayout(column(top, self.notice, self.question, self._scale_row))
+        slides.current_changed.connect(self._refresh)
+        self._refresh()
+
+    def open(self, path: Path) -> None:
+        with self.notice.reporting():
+            self._slides.add(open_pyramid(path))
+
+    def _browse(self) -> None:
+        view, patterns = self._slides.current, " ".join(f"*{it}" for it in SLIDE_SUFFIXES)
+        start = "" if view is None else str(view.slide.path.parent)
+        filters = f"Slides ({patterns});;All files (*)"
+        if text := QFileDialog.getOpenFileName(self, "Open a slide", start, filters)[0]:
+            self.open(Path(text))
+
+    def _on_chosen(self, index: int) -> None:
+        if index < len(self._slides.views):
+            self._slides.make_current(self._slides.views[index])
+
+    def _apply_pixel_size(self) -> None:
+        if self.pixel_size.value() < MIN_UM_PER_PX:
+            self.notice.error(f"Type a pixel size from {MIN_UM_PER_PX:g} to {MAX_UM_PER_PX:g} µm.")
+        else:
+            self._slides.give_um_per_px(self.pixel_size.value())
+
+    def _refresh(self) -> None:
+        views, view = self._slides.views, self._slides.current
+        self.choice.clear()
+        self.choice.addItems([it.layer.name for it in views] or ["none is open"])
+        self.choice.setCurrentIndex(views.index(view) if view in views else 0)
+        self.choice.setEnabled(bool(views))
+        self.notice.say("")
+        self._scale_row.setVisible(view is not None and view.slide.um_per_px is None)
+        self.pixel_size.setValue(0 if view is None else view.given_um_per_px or 0)
+        question = (
+            "This file does not give a believable pixel size. Type it here: about 0.5 µm for a "
+            "20x scan, 0.25 µm for 40x."
+        )
+        is_asked = view is not None and view.um_per_px is None
+        self.question.say(question if is_asked else "", "warning")
+
+
+def side_label(text: str) -> QLabel:
+    return QLabel(text, minimumWidth=LABEL_WIDTH_PX)

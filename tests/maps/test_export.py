@@ -48,6 +48,7 @@ def test_every_format_is_written_under_its_name_and_the_same_each_time(tmp_path,
     assert [path.name for path in first] == [f"TCGA-01.ab.{ending}" for ending in endings]
     assert [path.read_bytes() for path in first] == [path.read_bytes() for path in second]
     assert len(files_in(tmp_path / "1")) == 5
+    assert Image.open(first[0]).info["dpi"] == pytest.approx((300, 300), abs=0.01)
     assert Image.open(thumbnail_path(tmp_path / "1", "TCGA-01.ab")).size == (320, 80)
 
 

@@ -31,6 +31,8 @@ def parse_geojson(content: bytes) -> list[Region]:
             regions = [Region(_name(one), _area(one.get("geometry"), outliner)) for one in chosen]
             if any(not region.polygon.is_empty for region in regions):
                 break
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"it is not valid JSON ({error})") from error
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
     except (KeyError, TypeError, AttributeError) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import shapely
@@ -15,8 +16,9 @@ MAX_COORDINATE_PX = 1e9
 MAX_XML_DEPTH = 32
 # Mending costs the square of this ratio: an outline's length over its box's diagonal.
 MAX_TANGLE = 200
+TOO_MANY_VERTICES = f"it has more than {MAX_VERTICES:,} vertices"
 
-Area = shapely.Polygon | shapely.MultiPolygon
+Area: TypeAlias = shapely.Polygon | shapely.MultiPolygon
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,12 @@ class Outliner:
             raise ValueError(f"a coordinate is missing, or beyond {MAX_COORDINATE_PX:,.0f} pixels")
         self._n_vertices += len(xy_px)
         if self._n_vertices > MAX_VERTICES:
-            raise ValueError(f"it has more than {MAX_VERTICES:,} vertices")
+            raise ValueError(TOO_MANY_VERTICES)
         return xy_px[:, :2]
 
     def polygon(self, rings: Sequence[ArrayLike]) -> Area:
         """From an outline and its holes, open or closed. Empty if they enclose nothing."""
-        shell, *holes = [self.ring(ring) for ring in rings or [[]]]
+        shell, *holes = [self.ring(ring) for ring in rings] or [self.ring(())]
         if len(shell) < 3:
             return shapely.Polygon()
         return mend(shapely.Polygon(shell, [hole for hole in holes if len(hole) >= 3]))
@@ -73,7 +75,7 @@ def mend(polygon: Area) -> Area:
 
 
 def cut_holes(regions: Sequence[Region], holes: Sequence[Region]) -> list[Region]:
-    """Cut each hole from the larger regions that it overlaps, so islands within it survive.
+    """Cut each hole from the regions that it overlaps, but for islands that lie within it.
 
     A hole that overlaps none comes back as a region of its own.
     """
@@ -83,7 +85,7 @@ def cut_holes(regions: Sequence[Region], holes: Sequence[Region]) -> list[Region
     tree, is_used, cut = shapely.STRtree(shapes), np.zeros(len(holes), bool), []
     for region in regions:
         near = tree.query(region.polygon, "intersects")
-        near = near[shapely.area(shapes[near]) < region.polygon.area]
+        near = near[~shapely.covers(shapes[near], region.polygon)]
         is_used[near] = True
         if len(near):
             region = Region(region.name, region.polygon - shapely.union_all(shapes[near]))

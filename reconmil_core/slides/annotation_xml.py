@@ -58,7 +58,9 @@ def _parse(content: bytes) -> Element:
 
 
 def _asap_regions(root: Element, outliner: Outliner) -> list[Region]:
-    tumours, holes, others = [], [], []
+    tumours: list[Region] = []
+    holes: list[Region] = []
+    others: list[Region] = []
     for annotation in root.iter("Annotation"):
         vertices = sorted(
             annotation.iter("Coordinate"), key=lambda vertex: _number(vertex, "Order", default="0")

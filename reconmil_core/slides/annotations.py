@@ -9,7 +9,14 @@ import shapely
 from reconmil_core.base.errors import AnnotationError
 from reconmil_core.base.files import write_atomically
 from reconmil_core.slides.annotation_geojson import format_geojson, parse_geojson
-from reconmil_core.slides.annotation_shapes import MAX_FILE_BYTES, UNCLASSIFIED, Region, mend
+from reconmil_core.slides.annotation_shapes import (
+    MAX_FILE_BYTES,
+    MAX_VERTICES,
+    TOO_MANY_VERTICES,
+    UNCLASSIFIED,
+    Region,
+    mend,
+)
 from reconmil_core.slides.annotation_xml import parse_xml
 from reconmil_core.slides.geometry import Box, bounds_xy_from_px, xy_px_from_bounds
 
@@ -28,9 +35,7 @@ def read_regions(path: Path, bounds_px: Box | None) -> list[Region]:
             "Export the regions as GeoJSON from QuPath, or as XML from ASAP, ImageScope or HALO."
         )
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAX_FILE_BYTES // 10**6} MB")
-        content = path.read_bytes()
+        content = _content(path)
         if suffix in _GEOJSON_SUFFIXES:
             regions = _moved(parse_geojson(content), xy_px_from_bounds, bounds_px)
         else:
@@ -55,6 +60,18 @@ def write_regions(path: Path, regions: Sequence[Region], bounds_px: Box | None) 
         raise AnnotationError(f"{path}: cannot be written: {error}. Draw it again.") from error
     areas = [region for region in mended if not region.polygon.is_empty]
     write_atomically(path, format_geojson(_moved(areas, bounds_xy_from_px, bounds_px)))
+
+
+def _content(path: Path) -> bytes:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {MAX_FILE_BYTES // 10**6} MB")
+    content = path.read_bytes()
+    if not content.strip():
+        raise ValueError("it is empty")
+    # Each vertex opens a list or an element. Counting those spares parsing gigabytes of objects.
+    if content.count(b"[") + content.count(b"<") > 2 * MAX_VERTICES:
+        raise ValueError(TOO_MANY_VERTICES)
+    return content
 
 
 def _moved(regions: list[Region], convert: Callable, bounds_px: Box | None) -> list[Region]:

@@ -1,6 +1,7 @@
 """From named regions to a class for each patch."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -87,8 +88,9 @@ def label_patches(
 
 
 def _key(name: str) -> str:
+    folded = unicodedata.normalize("NFKC", name).casefold()
     # A hyphen goes only between letters: "HER2-" is not "HER2".
-    words = re.sub(r"(?<=[a-z])-(?=[a-z])|[\s_]|\*\s*$", "", name.casefold())
+    words = re.sub(r"(?<=[a-z])-(?=[a-z])|[\s_]|\*\s*$", "", folded)
     return words.replace("tumour", "tumor").replace("artefact", "artifact")
 
 

@@ -155,6 +155,7 @@ def kaplan_meier(patients: pd.DataFrame) -> Figure:
     axes.set(xlim=(-0.04 * last, 1.02 * last), ylim=(0, 1.02), xticks=ticks)
     axes.set(xlabel="Time, in the table's unit", ylabel="Share without the event")
     axes.xaxis.label.set_visible(True)
+    axes.minorticks_off()
     axes.tick_params(which="both", labelbottom=True)
     at_risk.set_title("Patients at risk", loc="left", size=9)
     at_risk.set(ylim=(1.5, -0.5), yticks=(0, 1), yticklabels=names, frame_on=False)
@@ -206,4 +207,5 @@ def _unit_square(figure: Figure, x_label: str, y_label: str) -> Axes:
 def _short(name: str) -> str:
     # SVG, being XML, cannot hold control characters.
     name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= _MAX_NAME_LENGTH else name[: _MAX_NAME_LENGTH - 1] + "…"
+    half = _MAX_NAME_LENGTH // 2
+    return name if len(name) <= _MAX_NAME_LENGTH else f"{name[:half]}…{name[1 - half :]}"

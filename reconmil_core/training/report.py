@@ -58,9 +58,7 @@ class ReportData:
 
 
 def write_report(path: Path, data: ReportData) -> None:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"score": _score, "p_value": _p_value, "svg_uri": _svg_uri}
     template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
     page = environment.from_string(template).render(
@@ -74,7 +72,7 @@ def write_report(path: Path, data: ReportData) -> None:
         versions=_versions(),
     )
     # A file name that is not valid Unicode must not cost the run its report.
-    write_atomically(path, page.encode(errors="replace"))
+    write_atomically(path, page.lstrip().encode(errors="replace"))
 
 
 def verdict(difference: Mapping[str, Any] | None) -> str:

@@ -29,7 +29,7 @@ def torch_loop(
     D: Tensor,
     z: Tensor,
 ) -> Tensor:
-    """A row at a time, which keeps the state in the cache: quicker than mamba-ssm's own loop."""
+    """A strict baseline: unlike mamba-ssm's reference loop, it builds no (T, E, N) tensor."""
     dt = softplus(step + step_bias)
     h = torch.zeros_like(A)
     rows = []

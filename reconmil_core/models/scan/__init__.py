@@ -45,7 +45,8 @@ def carries_state(device: torch.device) -> bool:
 def bag_positions(lengths: Sequence[int], device: torch.device) -> Tensor:
     """Count each bag's rows from zero: lengths (2, 3) give (0, 1, 0, 1, 2)."""
     positions = np.concatenate([np.arange(length, dtype=np.int32) for length in lengths])
-    return torch.from_numpy(positions).to(device)
+    # CUDA stages the copy at once, so there is no need to wait for its queue.
+    return torch.from_numpy(positions).to(device, non_blocking=device.type == "cuda")
 
 
 def causal_conv_silu(x: Tensor, weight: Tensor, bias: Tensor, positions: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A Numba type for 16 float32 lanes, with arithmetic and the functions that the kernels need.
+"""A Numba type for a vector of float32 lanes, with the arithmetic that the kernels need.
 
 Numba's own vectoriser gives up on loops with many arrays, and calls exp one number at a time.
 LLVM maps these explicit vectors to whatever the processor has: AVX-512, AVX2 or NEON. Nothing
@@ -14,16 +14,19 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-LANES = 16
+# Wider than a register, so that independent instructions fill each other's waits.
+LANES = 32
 LOG2_E = 1 / math.log(2)
 
+_CACHE_LINE_BYTES = 64
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
-_EXP2_SERIES = [math.log(2) ** power / math.factorial(power) for power in range(7)]
+# A minimax fit to 2**x on [-1/2, 1/2] that is exact at 0. Its relative error is under 1e-7.
+_EXP2_SERIES = [1.0, 0.693146978, 0.240222421, 0.0555073375, 0.00967151297, 0.00132647274]
 _ATANH_SERIES = [1 / power for power in range(1, 15, 2)]
 
 
@@ -39,6 +42,8 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _lanes = Lanes()
+# Numba's own annotation makes callers pass the typing context, which it supplies itself.
+intrinsic: Any = extending.intrinsic
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -82,6 +87,23 @@ def add_to(_: Any, value: Any, array: Any, *index: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, *index: Any) -> Any:
+    """Start to bring `array[i, j, :]` into the cache. An index out of range does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        int32, pointer = ir.IntType(32), cgutils.voidptr_t
+        function_type = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        start = builder.bitcast(_address(context, builder, signature.args, args), pointer)
+        for_reading, into_level_2, as_data = int32(0), int32(2), int32(1)
+        for offset in range(0, 4 * LANES, _CACHE_LINE_BYTES):
+            line = builder.gep(start, [int32(offset)])
+            builder.call(function, [line, for_reading, into_level_2, as_data])
+
+    return types.void(array, types.StarArgTuple.from_types(index)), emit
+
+
+@intrinsic
 def splat(_: Any, number: Any) -> Any:
     """The same number in every lane."""
 
@@ -95,7 +117,7 @@ def splat(_: Any, number: Any) -> Any:
 def lane_sum(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total = args[0]
-        for distance in (8, 4, 2, 1):
+        for distance in (LANES >> halvings for halvings in range(1, LANES.bit_length())):
             partners = _INTEGERS([lane ^ distance for lane in range(LANES)])
             total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
         return builder.extract_element(total, ir.IntType(32)(0))

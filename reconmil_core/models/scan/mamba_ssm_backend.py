@@ -1,4 +1,4 @@
-"""The scan through mamba-ssm's CUDA kernel, which wants channels first and knows nothing of bags."""
+"""The scan through mamba-ssm's CUDA kernel, which wants channels first and knows no bags."""
 
 import torch
 from mamba_ssm.ops.selective_scan_interface import selective_scan_fn

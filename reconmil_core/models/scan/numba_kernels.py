@@ -13,6 +13,7 @@ from reconmil_core.models.scan.lanes import (
     kernel,
     lane_sum,
     load,
+    prefetch,
     sigmoid,
     softplus,
     splat,
@@ -91,6 +92,9 @@ def scan_forward(
 ) -> None:
     states = A.shape[1]
     for t in range(u.shape[0]):
+        # Short loops overlap their long chains of instructions. `out` holds dt, then y.
+        for g in range(first, stop):
+            store(softplus(load(step, t, g) + load(step_bias, g)), out, t, g)
         for g in range(first, stop):
             if positions[t] == 0:
                 for n in range(states):
@@ -98,7 +102,11 @@ def scan_forward(
             if t % CHUNK_ROWS == 0 and chunk_states.shape[0]:
                 for n in range(states):
                     store(load(state, g, n), chunk_states, t // CHUNK_ROWS, g, n)
-            dt = softplus(load(step, t, g) + load(step_bias, g))
+            prefetch(u, t + 2, g)
+            prefetch(step, t + 2, g)
+            prefetch(z, t + 2, g)
+            prefetch(out, t + 2, g)
+            dt = load(out, t, g)
             dt_log2 = dt * LOG2_E
             drive = dt * load(u, t, g)
             y = load(D, g) * load(u, t, g)
@@ -106,7 +114,9 @@ def scan_forward(
                 h = exp2(dt_log2 * load(A, g, n)) * load(state, g, n) + drive * B[t, n]
                 store(h, state, g, n)
                 y += h * C[t, n]
-            store(y * load(z, t, g) * sigmoid(load(z, t, g)), out, t, g)
+            store(y, out, t, g)
+        for g in range(first, stop):
+            store(load(out, t, g) * load(z, t, g) * sigmoid(load(z, t, g)), out, t, g)
 
 
 @kernel
@@ -159,6 +169,15 @@ def scan_backward(
 
             for row in range(rows - 1, -1, -1):
                 t = start + row
+                # The processor cannot foresee this walk down columns and back through chunks.
+                next_t, next_g = (t, g + 1) if g + 1 < stop else (t - CHUNK_ROWS, first)
+                prefetch(u, next_t, next_g)
+                prefetch(step, next_t, next_g)
+                prefetch(z, next_t, next_g)
+                prefetch(d_out, next_t, next_g)
+                prefetch(d_u, next_t, next_g)
+                prefetch(d_step, next_t, next_g)
+                prefetch(d_z, next_t, next_g)
                 dt, u_t, z_t = load(dts, row), load(u, t, g), load(z, t, g)
                 gate = sigmoid(z_t)
                 d_gated = load(d_out, t, g) * gate

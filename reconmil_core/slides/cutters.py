@@ -1,4 +1,4 @@
-"""Two ways to cut level-0 patches: from directly decoded tiles, or region by region.
+"""Two ways to cut level-0 patches: from shared tiles, or region by region.
 
 A cutter has an `order` for the grid's patches. `task(start, count)` prepares the next of them in
 that order, and returns a function for a thread: it fills an array, and returns the places in it

@@ -1,10 +1,10 @@
 """A quick hash of a slide's content, whatever its name and place."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from tifffile import TiffFile
 
 from reconmil_core.slides.discovery import slide_files
 
@@ -13,14 +13,13 @@ N_SAMPLES = 256
 SAMPLE_BYTES = 32 * 2**10
 
 
-def fingerprint(path: Path, tiff: TiffFile | None) -> str:
+def fingerprint(path: Path, tile_byte_counts: Iterable[Sequence[int]]) -> str:
     digest = hashlib.sha256()
     for file_digest in sorted(_file_digest(file) for file in slide_files(path)):
         digest.update(file_digest)
-    if tiff is not None:
-        # A compressed tile that changes nearly always changes its length.
-        for page in tiff.pages:
-            digest.update(np.array(page.databytecounts, "<u8").tobytes())
+    # A compressed tile that changes nearly always changes its length.
+    for counts in tile_byte_counts:
+        digest.update(np.array(counts, "<u8").tobytes())
     return digest.hexdigest()[:32]
 
 

@@ -12,7 +12,7 @@ from reconmil_core.slides.source import (
     DEFAULT_TILE_XY,
     Level,
     Pixels,
-    UnreadableRegionError,
+    damaged_region,
     true_downsamples,
 )
 
@@ -26,7 +26,7 @@ class OpenSlideSource:
         handle = openslide.OpenSlide(path)
         self._handle: openslide.OpenSlide | None = handle
         self._stated_downsamples = handle.level_downsamples
-        self.properties = properties = dict(handle.properties)
+        self._properties = properties = dict(handle.properties)
         self.vendor = properties["openslide.vendor"]
 
         sizes_xy, downsamples = handle.level_dimensions, list(handle.level_downsamples)
@@ -75,10 +75,7 @@ class OpenSlideSource:
                 handle = openslide.OpenSlide(self._path)
                 region = handle.read_region(corner_px, level, size_xy)
             except openslide.OpenSlideError as error:
-                raise UnreadableRegionError(
-                    f"{self._path}: the image is damaged near x={corner_px[0]}, y={corner_px[1]} "
-                    f"({error}). Copy the slide again from its source, or scan it again."
-                ) from error
+                raise damaged_region(self._path, corner_px, error) from error
         if self._handle is not None:
             self._handle = handle
         return region
@@ -95,7 +92,7 @@ class OpenSlideSource:
 
     def _tile_xy(self, level: int) -> tuple[int, int]:
         width, height = (
-            int(self.properties.get(f"openslide.level[{level}].tile-{side}", 0))
+            int(self._properties.get(f"openslide.level[{level}].tile-{side}", 0))
             for side in ("width", "height")
         )
         is_handy = min(width, height) >= 64 and max(width, height) <= 2048

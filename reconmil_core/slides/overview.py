@@ -1,47 +1,76 @@
 """A box of a slide at any size, in bounded memory."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 from PIL import Image
 
+from reconmil_core.base.errors import SlideError
 from reconmil_core.slides.geometry import Box
-from reconmil_core.slides.source import Level, Pixels
+from reconmil_core.slides.source import Colour, Level, Pixels, overlap, window
+from reconmil_core.slides.tiles import TileReader
 
 BLOCK_PX = 2048  # a level is read in squares of about this side
 MAX_FACTOR = 256  # keeps a block bounded, however small the output
 MARGIN = 3  # reduced pixels around the box, for the filter's reach
+MAX_DAMAGED_TILES = 256
 
 
-def resample(
-    read: Callable[[int, Box], Pixels],
-    levels: Sequence[Level],
-    box_px: Box,
-    size_xy: tuple[int, int],
-) -> Pixels:
-    """Shrink the best level by whole factors, block by block, and interpolate the remainder."""
-    corner_px, extent_px = np.array(box_px[:2]), np.array(box_px[2:])
-    px_per_output = extent_px / size_xy
-    fine_enough = (n for n, it in enumerate(levels) if it.downsample <= 1.02 * px_per_output.min())
-    level = max(fine_enough, default=0)
-    downsample = levels[level].downsample
-    factor_x, factor_y = np.clip(px_per_output // downsample, 1, MAX_FACTOR).astype(int).tolist()
+class Overview:
+    """One drawing, which puts up with damage unless there is a lot, or nothing else."""
 
-    # From here on, positions count reduced pixels.
-    px_per_reduced = downsample * np.array([factor_x, factor_y])
-    low, high = corner_px / px_per_reduced, (corner_px + extent_px) / px_per_reduced
-    left, top = (math.floor(value) - MARGIN for value in low)
-    right, bottom = (math.ceil(value) + MARGIN for value in high)
-    reduced = Image.new("RGB", (right - left, bottom - top))
-    for y, height in _spans(top, bottom, BLOCK_PX // factor_y):
-        for x, width in _spans(left, right, BLOCK_PX // factor_x):
-            box = Box(x * factor_x, y * factor_y, width * factor_x, height * factor_y)
-            block = Image.fromarray(read(level, box)).reduce((factor_x, factor_y))
-            reduced.paste(block, (x - left, y - top))
-    exact = (low[0] - left, low[1] - top, high[0] - left, high[1] - top)
-    return np.array(reduced.resize(size_xy, Image.Resampling.BILINEAR, exact))
+    def __init__(self, tiles: TileReader, damage_colour: Colour) -> None:
+        self._tiles, self._damage_colour = tiles, damage_colour
+        self._levels = tiles.source.levels
+        self._damaged: set[tuple[int, Box]] = set()
+
+    def draw(self, box_px: Box, size_xy: tuple[int, int]) -> Pixels:
+        return self._resample(self._levels, box_px, size_xy)
+
+    def _resample(
+        self, levels: Sequence[Level], box_px: Sequence[float], size_xy: tuple[int, int]
+    ) -> Pixels:
+        """Shrink the best level by whole factors, block by block, and interpolate the rest."""
+        corner_px, extent_px = np.array(box_px[:2]), np.array(box_px[2:])
+        px_per_output = extent_px / size_xy
+        coarsest = 1.02 * px_per_output.min()
+        level = max((n for n, it in enumerate(levels) if it.downsample <= coarsest), default=0)
+        downsample = levels[level].downsample
+        factors = np.clip(px_per_output // downsample, 1, MAX_FACTOR).astype(int)
+        factor_x, factor_y = factors.tolist()
+
+        # From here on, positions count reduced pixels.
+        low, high = np.array([corner_px, corner_px + extent_px]) / (downsample * factors)
+        left, top = (math.floor(value) - MARGIN for value in low)
+        right, bottom = (math.ceil(value) + MARGIN for value in high)
+        reduced = Image.new("RGB", (right - left, bottom - top))
+        for y, height in _spans(top, bottom, BLOCK_PX // factor_y):
+            for x, width in _spans(left, right, BLOCK_PX // factor_x):
+                box = Box(x * factor_x, y * factor_y, width * factor_x, height * factor_y)
+                block = Image.fromarray(self._read(level, box)).reduce((factor_x, factor_y))
+                reduced.paste(block, (x - left, y - top))
+        exact = (low[0] - left, low[1] - top, high[0] - left, high[1] - top)
+        return np.array(reduced.resize(size_xy, Image.Resampling.BILINEAR, exact))
+
+    def _read(self, level: int, box: Box) -> Pixels:
+        damaged: list[tuple[Box, SlideError]] = []
+        pixels = self._tiles.read(level, box, damaged)
+        for tile_box, error in damaged:
+            self._damaged.add((level, tile_box))
+            n_at_level0 = sum(at == 0 for at, _ in self._damaged)
+            if len(self._damaged) > MAX_DAMAGED_TILES or n_at_level0 == self._tiles.n_tiles(0):
+                raise error
+            if part := overlap(tile_box, box):
+                pixels[window(part, box)] = self._mend(level, part)
+        return pixels
+
+    def _mend(self, level: int, box: Box) -> Pixels | Colour:
+        if level == 0:
+            return self._damage_colour
+        box_px = [value * self._levels[level].downsample for value in box]
+        return self._resample(self._levels[:level], box_px, (box.width, box.height))
 
 
 def _spans(start: int, stop: int, step: int) -> list[tuple[int, int]]:

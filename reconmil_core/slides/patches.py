@@ -12,11 +12,14 @@ from reconmil_core.base.errors import SlideError
 from reconmil_core.slides.cutters import RegionCutter, TileCutter
 from reconmil_core.slides.geometry import PatchGrid
 from reconmil_core.slides.slide import Slide
-from reconmil_core.slides.source import Pixels
+from reconmil_core.slides.source import COPY_AGAIN, Pixels
 
 MAX_UNREADABLE_SHARE = 0.02
 MAX_UNREADABLE_SMALL = 4  # what one tile can spoil; allowed while it is at most half the slide
 TASK_PIXELS = 16 * 256**2  # enough work that a thread seldom needs the interpreter's lock
+# Formats whose tiles abut on one lattice. Others overlap or are shifted, and only OpenSlide's
+# reads of whole patches are sure to be right.
+PLAIN_TILE_VENDORS = {"aperio", "dicom", "generic-tiff", "philips"}
 
 Transform = Callable[[Pixels], NDArray]
 
@@ -46,7 +49,7 @@ def read_patches(
     n_ahead = max(2 * threads * task_size, batch_size)  # patches, beyond the awaited batch
     cutter = (
         TileCutter(slide, grid, n_at_once=n_ahead + 2 * batch_size)
-        if slide.tiles.is_direct(0)
+        if slide.vendor in PLAIN_TILE_VENDORS
         else RegionCutter(slide, grid)
     )
     blank = np.zeros((grid.side_px, grid.side_px, 3), np.uint8)
@@ -81,8 +84,7 @@ def read_patches(
             if n_unreadable > n_allowed:
                 raise SlideError(
                     f"{slide.path}: the image is damaged; at least {n_unreadable} of its "
-                    f"{len(grid)} patches cannot be read. "
-                    "Copy the slide again from its source, or scan it again."
+                    f"{len(grid)} patches cannot be read. {COPY_AGAIN}"
                 )
             if damaged:
                 batch = PatchBatch(*(np.delete(array, damaged, axis=0) for array in batch))

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -11,9 +10,9 @@ from reconmil_core.slides.discovery import slide_id
 from reconmil_core.slides.fingerprint import fingerprint
 from reconmil_core.slides.geometry import Box
 from reconmil_core.slides.opening import open_source
-from reconmil_core.slides.overview import resample
-from reconmil_core.slides.source import Level, Pixels
-from reconmil_core.slides.tiff_tiles import direct_tiles
+from reconmil_core.slides.overview import Overview
+from reconmil_core.slides.source import Colour, Level, Pixels
+from reconmil_core.slides.tiff_tiles import all_pages, direct_tiles
 from reconmil_core.slides.tiles import TileReader
 
 __all__ = ["MAX_UM_PER_PX", "MIN_UM_PER_PX", "Level", "Slide"]
@@ -37,9 +36,10 @@ class Slide:
             )
         self.path = Path(path)
         with ExitStack() as resources:
-            source, self._tiff = open_source(self.path, resources)
+            source, tiff = open_source(self.path, resources)
             self.slide_id = slide_id(self.path)
-            direct = direct_tiles(self._tiff, source) if self._tiff else {}
+            direct = direct_tiles(tiff, source) if tiff else {}
+            self._byte_counts = [page.databytecounts for page in all_pages(tiff)] if tiff else []
             self.tiles = TileReader(self.path, source, direct)
             resources.callback(self.tiles.close)
             self._resources = resources.pop_all()
@@ -69,19 +69,28 @@ class Slide:
         return self.um_per_px
 
     def read(self, level: int, box: Box) -> Pixels:
-        """A box in the level's own pixels. What is not scanned has the background colour."""
+        """A box in the level's own pixels. What is not scanned has the background colour.
+
+        A damaged tile raises `UnreadableRegionError`; the slide stays usable.
+        """
         if not 0 <= level < len(self.levels):
             raise ValueError(f"{self.path} has levels 0 to {len(self.levels) - 1}, not {level}")
         return self.tiles.read(level, Box(*map(int, box)))
 
-    def overview(self, box_px: Box, size_xy: tuple[int, int]) -> Pixels:
-        """A box of level-0 pixels, resampled to exactly `size_xy`."""
-        return resample(partial(self.tiles.read, keep=False), self.levels, box_px, size_xy)
+    def overview(
+        self, box_px: Box, size_xy: tuple[int, int], *, damage_colour: Colour | None = None
+    ) -> Pixels:
+        """A box of level-0 pixels, resampled to exactly `size_xy`.
+
+        A few damaged tiles are drawn from a finer level, or else in `damage_colour`, which is the
+        background by default.
+        """
+        return Overview(self.tiles, damage_colour or self.background).draw(box_px, size_xy)
 
     def fingerprint(self) -> str:
         """A hash of the content, which copying and renaming leave as it is."""
         try:
-            return fingerprint(self.path, self._tiff)
+            return fingerprint(self.path, self._byte_counts)
         except OSError as error:
             raise SlideError(
                 f"{self.path}: cannot be read ({error.strerror or error}). "

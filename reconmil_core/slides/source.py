@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -14,11 +15,18 @@ Pixels = NDArray[np.uint8]  # (height, width, 3), RGB
 Colour = tuple[int, int, int]
 
 WHITE: Colour = (255, 255, 255)
-DEFAULT_TILE_XY = (512, 512)  # for levels that have no handy tiles of their own
+DEFAULT_TILE_XY = (256, 256)  # for levels that have no handy tiles of their own
+COPY_AGAIN = "Copy the slide again from its source, or scan it again."
 
 
 class UnreadableRegionError(SlideError):
     """Some of a slide's pixels are damaged. The rest may be sound."""
+
+
+def damaged_region(path: Path, xy_px: tuple[int, int], cause: object) -> UnreadableRegionError:
+    return UnreadableRegionError(
+        f"{path}: the image is damaged near x={xy_px[0]}, y={xy_px[1]} ({cause}). {COPY_AGAIN}"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

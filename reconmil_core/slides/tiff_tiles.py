@@ -7,7 +7,7 @@ from functools import partial
 import imagecodecs
 import numpy as np
 import simplejpeg
-from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage, TiffPages
 
 from reconmil_core.slides.source import Pixels, Source
 
@@ -45,11 +45,20 @@ class TiffTiles:
             first = stop
 
 
+def sub_pages(tiff: TiffFile) -> list[TiffPage]:
+    first = tiff.pages.first
+    return [page.aspage() for page in TiffPages(first)] if first.subifds else []
+
+
+def all_pages(tiff: TiffFile) -> list[TiffPage]:
+    return [page.aspage() for page in tiff.pages] + sub_pages(tiff)
+
+
 def direct_tiles(tiff: TiffFile, source: Source) -> dict[int, TiffTiles]:
     """The levels whose tiles can be decoded without OpenSlide."""
     if source.vendor not in ("aperio", "generic-tiff"):
         return {}
-    pages = [page for page in tiff.pages if isinstance(page, TiffPage) and page.is_tiled]
+    pages = [page for page in all_pages(tiff) if page.is_tiled]
     file_lock = threading.Lock()
     tiles = {}
     for number, level in enumerate(source.levels):
@@ -60,14 +69,14 @@ def direct_tiles(tiff: TiffFile, source: Source) -> dict[int, TiffTiles]:
         is_sparse_aperio = source.vendor == "aperio" and 0 in page.databytecounts
         if is_sparse_aperio and number > 0:
             break
-        if (page.tilewidth, page.tilelength) == level.tile_xy and (decode := _decoder(page)):
+        if (page.tilewidth, page.tilelength) == level.tile_xy and (decode := choose_decoder(page)):
             tiles[number] = TiffTiles(page, decode, file_lock)
         if is_sparse_aperio:
             break  # An empty tile spoils those above it, which OpenSlide draws afresh.
     return tiles
 
 
-def _decoder(page: TiffPage) -> Decoder | None:
+def choose_decoder(page: TiffPage) -> Decoder | None:
     layout = (page.samplesperpixel, page.dtype, page.planarconfig, page.imagedepth)
     if layout != (3, np.uint8, PLANARCONFIG.CONTIG, 1) or page.tags.valueof("Orientation", 1) != 1:
         return None

@@ -29,7 +29,8 @@ class TileReader:
     """Tiles are numbered row by row within their level."""
 
     def __init__(self, path: Path, source: Source, direct: dict[int, TiffTiles]) -> None:
-        self._path, self._source, self._direct = path, source, direct
+        self.source = source
+        self._path, self._direct = path, direct
         self._cache: OrderedDict[tuple[int, int], Pixels] = OrderedDict()
         self._cached_bytes = 0
         self._cache_lock = threading.Lock()
@@ -39,15 +40,24 @@ class TileReader:
         return level in self._direct
 
     def n_columns(self, level: int) -> int:
-        info = self._source.levels[level]
+        info = self.source.levels[level]
         return -(-info.size_xy[0] // info.tile_xy[0])
 
-    def read(self, level: int, box: Box, *, keep: bool = True) -> Pixels:
-        """Any box of a level. `keep` adds its tiles to the cache."""
+    def n_tiles(self, level: int) -> int:
+        info = self.source.levels[level]
+        return self.n_columns(level) * -(-info.size_xy[1] // info.tile_xy[1])
+
+    def read(
+        self, level: int, box: Box, damaged: list[tuple[Box, SlideError]] | None = None
+    ) -> Pixels:
+        """Any box of a level.
+
+        A damaged tile raises, unless there is a list to note it in. Its pixels are then undefined.
+        """
         pixels = np.empty((box.height, box.width, 3), np.uint8)
-        inside = overlap(box, Box(0, 0, *self._source.levels[level].size_xy))
+        inside = overlap(box, Box(0, 0, *self.source.levels[level].size_xy))
         if inside != box:
-            fill(pixels, self._source.background)
+            fill(pixels, self.source.background)
         if inside is None:
             return pixels
 
@@ -57,14 +67,17 @@ class TileReader:
                 pixels[window(part, box)] = tile[window(part, tile_box)]
 
         def load(numbers: list[int]) -> None:
-            width, height = self._source.levels[level].tile_xy
+            width, height = self.source.levels[level].tile_xy
             tiles = [np.empty((height, width, 3), np.uint8) for _ in numbers]
-            for error in self.decode(level, numbers, tiles).values():
-                raise error
-            for number, tile in zip(numbers, tiles, strict=True):
-                paste(number, tile)
-                if keep:
+            errors = self.decode(level, numbers, tiles)
+            for place, (number, tile) in enumerate(zip(numbers, tiles, strict=True)):
+                if place not in errors:
+                    paste(number, tile)
                     self._remember((level, number), tile)
+                elif damaged is None:
+                    raise errors[place]
+                else:
+                    damaged.append((self._tile_box(level, number), errors[place]))
 
         missing = []
         for number in self._numbers(level, inside):
@@ -79,11 +92,11 @@ class TileReader:
 
     def read_uncached(self, level: int, box: Box, out: Pixels) -> None:
         """One box straight from the source, in the caller's thread."""
-        inside = overlap(box, Box(0, 0, *self._source.levels[level].size_xy))
+        inside = overlap(box, Box(0, 0, *self.source.levels[level].size_xy))
         if inside != box:
-            fill(out, self._source.background)
+            fill(out, self.source.background)
         if inside:
-            out[window(inside, box)] = self._source.read(level, inside)
+            out[window(inside, box)] = self.source.read(level, inside)
 
     def decode(
         self, level: int, numbers: Sequence[int], out: Sequence[Pixels]
@@ -115,7 +128,7 @@ class TileReader:
         try:
             for place, data in enumerate(tiles.fetch(numbers)):
                 if not data:
-                    fill(out[place], self._source.background)
+                    fill(out[place], self.source.background)
                     continue
                 try:
                     tiles.decode(data, out[place])
@@ -129,12 +142,12 @@ class TileReader:
         return left
 
     def _tile_box(self, level: int, number: int) -> Box:
-        width, height = self._source.levels[level].tile_xy
+        width, height = self.source.levels[level].tile_xy
         row, column = divmod(number, self.n_columns(level))
         return Box(column * width, row * height, width, height)
 
     def _numbers(self, level: int, box: Box) -> Iterator[int]:
-        width, height = self._source.levels[level].tile_xy
+        width, height = self.source.levels[level].tile_xy
         n_columns = self.n_columns(level)
         for row in range(box.y // height, (box.y + box.height - 1) // height + 1):
             for column in range(box.x // width, (box.x + box.width - 1) // width + 1):

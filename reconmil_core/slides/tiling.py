@@ -1,8 +1,8 @@
 """One lattice of patches over a slide's tissue."""
 
 import numpy as np
+import skimage
 from numpy.typing import NDArray
-from PIL import Image
 
 from reconmil_core.base.errors import SlideError
 from reconmil_core.slides.geometry import PatchGrid
@@ -13,7 +13,8 @@ __all__ = ["TISSUE_VERSION", "lay_grid", "side_px_from_um"]
 
 NATIVE_SIDES_PX = (256, 512)
 NATIVE_TOLERANCE = 0.02
-MIN_TISSUE_SHARE = 0.15  # of a patch
+MIN_TISSUE_SHARE = 0.2  # of a patch
+MIN_FRAGMENT_SHARE = 0.04  # of a patch that has more tissue than all its neighbours
 
 
 def side_px_from_um(side_um: float, um_per_px: float) -> int:
@@ -32,7 +33,10 @@ def lay_grid(slide: Slide, side_um: float, *, tissue: TissueMask | None = None) 
     um_per_px = slide.require_um_per_px()
     side_px = side_px_from_um(side_um, um_per_px)
     tissue = tissue or find_tissue(slide)
-    cells_rc = np.argwhere(_tissue_shares(tissue, side_px) >= MIN_TISSUE_SHARE)
+    shares = _tissue_shares(tissue, side_px)
+    # A tiny fragment that the lattice cuts in four still gets a patch.
+    is_peak = shares == skimage.morphology.dilation(shares, np.ones((3, 3), bool))
+    cells_rc = np.argwhere(shares >= np.where(is_peak, MIN_FRAGMENT_SHARE, MIN_TISSUE_SHARE))
     if not len(cells_rc):
         raise SlideError(
             f"{slide.path}: no tissue was found. Check that it is a stained brightfield section, "
@@ -47,11 +51,14 @@ def lay_grid(slide: Slide, side_um: float, *, tissue: TissueMask | None = None) 
     )
 
 
-def _tissue_shares(tissue: TissueMask, side_px: int) -> NDArray[np.float32]:
-    """(rows, columns): how much of each patch of the lattice is tissue."""
-    extent_px = np.array(tissue.box_px[2:])
-    n_xy = -(-extent_px // side_px)
-    width, height = n_xy * side_px * tissue.is_tissue.shape[::-1] / extent_px  # in mask pixels
-    padded = Image.new("F", (int(width) + 1, int(height) + 1))
-    padded.paste(Image.fromarray(tissue.is_tissue.astype(np.float32)))
-    return np.asarray(padded.resize(n_xy.tolist(), Image.Resampling.BOX, (0, 0, width, height)))
+def _tissue_shares(tissue: TissueMask, side_px: int) -> NDArray[np.float64]:
+    """(rows, columns): exactly how much of each patch of the lattice is tissue."""
+    shares = tissue.is_tissue.astype(float)
+    for extent_px in (tissue.box_px.height, tissue.box_px.width):
+        count = len(shares)
+        side = side_px * count / extent_px  # in mask pixels
+        edges = np.minimum(np.arange(-(-extent_px // side_px) + 1) * side, count)
+        whole = np.minimum(edges.astype(int), count - 1)
+        up_to_edge = shares.cumsum(axis=0)[whole] - (whole + 1 - edges)[:, None] * shares[whole]
+        shares = np.diff(up_to_edge, axis=0).T / side
+    return shares

@@ -51,8 +51,9 @@ def open_viewer(slide: Path | None, model: Path | None, *, run: bool = False) ->
 
     session = Session.of(viewer)
     analyze_dock, analyze = viewer.window.add_plugin_dock_widget(PLUGIN, "Analyze")
+    train_dock, _ = viewer.window.add_plugin_dock_widget(PLUGIN, "Train")
     viewer.show()
-    analyze_dock.raise_()
+    (train_dock if model is None else analyze_dock).raise_()
     if pyramid is not None:
         session.slides.add(pyramid)
     session.choose_model(model)

@@ -77,7 +77,8 @@ class MapLayers:
         selected = self._viewer.layers.selection.active
         self._viewer.add_layer(layer)
         self._viewer.layers.selection.active = selected  # the user may be drawing
-        layer.colorbar.visible = True
+        # On a black canvas, the see-through end of a scale would read as black.
+        layer.colorbar.update({"visible": True, "box_color": "#f4eef2", "color": "black"})
         layer.events.visible.connect(lambda: self._follow_eye(name))
         layer.events.colormap.connect(lambda: self._on_change())
         layer.events.contrast_limits.connect(lambda: self._on_change())

@@ -1,4 +1,4 @@
-"""What the widgets of one viewer share: its slides, the chosen model, and the jobs."""
+"""What the widgets of one viewer share: its slides, the chosen model, and its jobs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,15 +12,13 @@ from qtpy.QtCore import QObject, Signal
 from napari_reconmil.job_queue import Job, JobQueue
 from napari_reconmil.open_slides import OpenSlides
 from napari_reconmil.slide_view import SlideView
+from napari_reconmil.training import Training
 from reconmil_core.base.card import ModelCard, read_card
 from reconmil_core.base.errors import UsageError
-from reconmil_core.base.requests import TrainRequest
 from reconmil_core.maps.prediction import Prediction
 
 ANALYZE = "reconmil_core.jobs.analyze:analyze"
 EXPORT = "reconmil_core.jobs.export:export"
-CHECK = "reconmil_core.jobs.check:run_check"
-TRAIN = "reconmil_core.jobs.train:run_training"
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,13 @@ class Session(QObject):
         self.viewer = viewer
         self.jobs = JobQueue()
         self.slides = OpenSlides(viewer)
+        self.training = Training(self.jobs)
         self.model: ChosenModel | None = None
         self.encoder: str | None = None  # named by the user, for a model that records none
         self._analysis: tuple[Job, SlideView] | None = None
         self.slides.invalidated.connect(self._cancel_analysis)
+        self.training.changed.connect(self._let_go_of_unfinished_model)
+        self.training.learnt_slide.connect(self._map_learnt_slide)
         # napari has no public event for the end of its window.
         viewer.window._qt_window.destroyed.connect(self.close)
 
@@ -100,12 +101,6 @@ class Session(QObject):
         arguments |= {"maps": list(maps), "formats": list(formats)}
         return self.jobs.submit(Job(EXPORT, "the export", arguments | self._model_arguments()))
 
-    def check(self, request: TrainRequest) -> Job:
-        return self.jobs.submit(Job(CHECK, "the cohort's check", {"request": request}))
-
-    def train(self, request: TrainRequest) -> Job:
-        return self.jobs.submit(Job(TRAIN, "training", {"request": request}, winds_down=True))
-
     def require_model(self) -> ChosenModel:
         if self.model is None:
             raise UsageError("Choose a model first, or make one in the Train panel.")
@@ -127,6 +122,17 @@ class Session(QObject):
         if self._analysis is not None and self._analysis[1] is view:
             (job, _), self._analysis = self._analysis, None
             self.jobs.cancel(job)
+
+    def _let_go_of_unfinished_model(self) -> None:
+        """A resumed run replaces its model's file, and what is on screen came from the old one."""
+        request = self.training.request
+        if self.training.job and request and self.model and self.model.path.parent == request.out:
+            self.choose_model(None)
+
+    def _map_learnt_slide(self, view: SlideView, model: Path) -> None:
+        self.choose_model(model)
+        if view in self.slides.views:
+            self.analyze(view)
 
     def _paint(self, view: SlideView, prediction: Prediction) -> None:
         self.slides.paint(view, prediction, _first_map(prediction, self.require_model().card))

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from napari import Viewer
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QDockWidget
 
 from napari_reconmil.job_queue import Job
 from napari_reconmil.session import Session
@@ -64,11 +63,6 @@ class AnalyzeWidget(Panel):
             dialog.open()
             return dialog
         return None
-
-    def come_to_front(self) -> None:
-        if isinstance(dock := self.parent(), QDockWidget):
-            dock.show()
-            dock.raise_()
 
     def _follow_analysis(self, job: Job) -> None:
         self._clear_notices()

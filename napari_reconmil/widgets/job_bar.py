@@ -46,7 +46,7 @@ class JobBar(QWidget):
             self.bar.setValue(STEPS * progress.done // progress.total)
         seconds = self._time_left.seconds(progress)
         left = "…" if seconds is None else f" – {_duration(seconds)} left"
-        self.status.setText(progress.stage + left)
+        self.status.setText("\n".join(filter(None, [progress.stage + left, progress.detail])))
 
     def _stop(self) -> None:
         if self.job is not None:

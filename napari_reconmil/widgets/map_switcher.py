@@ -7,7 +7,7 @@ from qtpy.QtGui import QColor, QImage, QPainter, QPaintEvent
 from qtpy.QtWidgets import QButtonGroup, QGridLayout, QRadioButton, QWidget
 
 from napari_reconmil.open_slides import OpenSlides
-from napari_reconmil.widgets.parts import Choice, Text, column, holding, row, tooltip
+from napari_reconmil.widgets.parts import Choice, Slot, Text, column, holding, row, tooltip
 from reconmil_core.maps.scales import N_COLOURS, style_of
 
 MAX_BUTTONS = 10  # beyond that, the maps of many classes go in a drop-down
@@ -43,7 +43,7 @@ class MapSwitcher(QWidget):
         self._names: list[str] = []
         self.buttons: dict[str | None, QRadioButton] = {}
         self._group = QButtonGroup(self)
-        self._grid = QWidget()
+        self._grid = Slot()
         self.more = Choice()
         self.more.activated.connect(self._on_more)
         self.bar, self.low, self.high, self.sentence = ColourBar(), Text(), Text(), Text()
@@ -51,8 +51,7 @@ class MapSwitcher(QWidget):
         legend = column(self.bar, row(self.low, self.high), self.sentence)
         legend.setSpacing(2)
         self._legend = holding(legend)
-        self._column = column(Text("Heatmap", bold=True), self._grid, self.more, self._legend)
-        self.setLayout(self._column)
+        self.setLayout(column(Text("Heatmap", bold=True), self._grid, self.more, self._legend))
         self.hide()
         slides.map_changed.connect(self._refresh)
         self._refresh()
@@ -89,10 +88,7 @@ class MapSwitcher(QWidget):
         self.buttons = {name: self._radio(name) for name in [*names, None] if name not in listed}
         for index, radio in enumerate(self.buttons.values()):
             grid.addWidget(radio, *divmod(index, 2))
-        holder = holding(grid)
-        self._column.replaceWidget(self._grid, holder)
-        self._grid.setParent(None)
-        self._grid = holder
+        self._grid.hold(holding(grid))
 
     def _radio(self, name: str | None) -> QRadioButton:
         title = BARE if name is None else style_of(name).title

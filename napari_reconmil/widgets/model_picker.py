@@ -3,8 +3,16 @@
 from qtpy.QtWidgets import QWidget
 
 from napari_reconmil.session import Session
-from napari_reconmil.widgets.parts import Choice, Notice, PathField, Text, column, holding, row
-from napari_reconmil.widgets.slide_picker import side_label
+from napari_reconmil.widgets.parts import (
+    Choice,
+    Notice,
+    PathField,
+    Text,
+    column,
+    holding,
+    row,
+    side_label,
+)
 from reconmil_core.base.card import ModelCard
 from reconmil_core.base.catalogue import CATALOGUE
 

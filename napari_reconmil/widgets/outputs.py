@@ -3,7 +3,7 @@
 from qtpy.QtWidgets import QGridLayout, QLabel, QProgressBar, QWidget
 
 from napari_reconmil.open_slides import OpenSlides
-from napari_reconmil.widgets.parts import Notice, Text, column, holding
+from napari_reconmil.widgets.parts import Notice, Slot, Text, column, holding
 from reconmil_core.maps.prediction import Prediction
 
 MAX_ROWS = 5
@@ -15,9 +15,8 @@ class Outputs(QWidget):
         self._slides = slides
         self._shown: Prediction | None = None
         self.heading, self.rest, self.caveats = Text(bold=True), Text(), Notice()
-        self._rows = QWidget()
-        self._column = column(self.heading, self._rows, self.rest, self.caveats)
-        self.setLayout(self._column)
+        self.rows = Slot()
+        self.setLayout(column(self.heading, self.rows, self.rest, self.caveats))
         self.hide()
         slides.map_changed.connect(self._refresh)
         self._refresh()
@@ -35,10 +34,7 @@ class Outputs(QWidget):
             for name, value in sorted(prediction.outputs.items(), key=lambda item: -item[1])
             if name.startswith("p_")
         }
-        rows = _bars(dict(list(shares.items())[:MAX_ROWS]))
-        self._column.replaceWidget(self._rows, rows)
-        self._rows.setParent(None)
-        self._rows = rows
+        self.rows.hold(_bars(dict(list(shares.items())[:MAX_ROWS])))
         others = list(shares.values())[MAX_ROWS:]
         if shares:
             is_share = prediction.is_tissue_share

@@ -1,13 +1,13 @@
 """Small pieces that every panel uses. What users named is always shown as plain text."""
 
 import html
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 from qtpy.QtCore import QSize, Qt, QUrl, Signal
-from qtpy.QtGui import QDesktopServices
+from qtpy.QtGui import QDesktopServices, QWheelEvent
 from qtpy.QtWidgets import (
     QComboBox,
     QFileDialog,
@@ -22,10 +22,13 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+from superqt import QCollapsible
 
+from napari_reconmil.widgets.wording import in_panel_words
 from reconmil_core.base.errors import ReconMILError
 
 PANEL_WIDTH_PX = 350
+LABEL_WIDTH_PX = 72
 SPACING_PX = 6
 
 Level = Literal["note", "warning", "error"]
@@ -61,7 +64,7 @@ class Notice(Text):
         self.setStyleSheet(
             f"background: rgba({tint}, 50); border-left: 3px solid rgb({tint}); padding: 3px"
         )
-        super().say(text)
+        super().say(in_panel_words(text))
 
     def error(self, text: str) -> None:
         self.say(text, "error")
@@ -125,7 +128,7 @@ class Choice(QComboBox):
         self.setMinimumContentsLength(6)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
 
-    def offer(self, choices: dict[str, object], chosen: object = None) -> None:
+    def offer(self, choices: Mapping[str, object], chosen: object = None) -> None:
         """Texts and their values; the first is chosen if `chosen` is not among them."""
         self.clear()
         for text, value in choices.items():
@@ -138,8 +141,24 @@ class Choice(QComboBox):
         self.setCurrentIndex([self.itemData(n) for n in range(self.count())].index(value))
         self.activated.emit(self.currentIndex())
 
-    def wheelEvent(self, event: object) -> None:
-        event.ignore()  # type: ignore[attr-defined]
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+
+class Slot(QWidget):
+    """A place for one widget that is built anew when its contents change."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.held = QWidget()
+        self._layout = column(self.held)
+        self.setLayout(self._layout)
+
+    def hold(self, widget: QWidget) -> None:
+        self._layout.replaceWidget(self.held, widget)
+        self.held.hide()
+        self.held.deleteLater()  # it may be sending the signal that led here
+        self.held = widget
 
 
 class Panel(QScrollArea):
@@ -185,13 +204,17 @@ def column(*items: QWidget | QLayout) -> QVBoxLayout:
     return layout
 
 
+def side_label(text: str) -> QLabel:
+    return QLabel(text, minimumWidth=LABEL_WIDTH_PX)
+
+
 def form(rows: dict[str, QWidget | QLayout]) -> QFormLayout:
     layout = QFormLayout()
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(SPACING_PX)
     layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
     for label, field in rows.items():
-        layout.addRow(label, field)
+        layout.addRow(side_label(label), field)
     return layout
 
 
@@ -199,6 +222,16 @@ def holding(layout: QLayout) -> QWidget:
     widget = QWidget()
     widget.setLayout(layout)
     return widget
+
+
+def folded(title: str, layout: QLayout) -> QCollapsible:
+    fold = QCollapsible(title)
+    fold.setDuration(0)
+    fold.addWidget(holding(layout))
+    fold.layout().setContentsMargins(0, 0, 0, 0)
+    fold.content().layout().setContentsMargins(0, 0, 0, 0)
+    fold.collapse(animate=False)
+    return fold
 
 
 def tooltip(text: str) -> str:

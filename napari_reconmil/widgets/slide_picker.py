@@ -2,15 +2,13 @@
 
 from pathlib import Path
 
-from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QLabel, QWidget
+from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QWidget
 
 from napari_reconmil.open_slides import OpenSlides
 from napari_reconmil.pyramid import open_pyramid
-from napari_reconmil.widgets.parts import Choice, Notice, button, column, holding, row
+from napari_reconmil.widgets.parts import Choice, Notice, button, column, holding, row, side_label
 from reconmil_core.slides.discovery import SLIDE_SUFFIXES
 from reconmil_core.slides.slide import MAX_UM_PER_PX, MIN_UM_PER_PX
-
-LABEL_WIDTH_PX = 52
 
 
 class PixelSizeBox(QDoubleSpinBox):
@@ -77,7 +75,3 @@ class SlidePicker(QWidget):
         )
         is_asked = view is not None and view.um_per_px is None
         self.question.say(question if is_asked else "", "warning")
-
-
-def side_label(text: str) -> QLabel:
-    return QLabel(text, minimumWidth=LABEL_WIDTH_PX)

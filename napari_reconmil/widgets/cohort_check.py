@@ -1,0 +1,78 @@
+"""The check of a cohort, which runs again whenever the settings rest."""
+
+from collections.abc import Callable
+
+from qtpy.QtCore import QTimer, Signal
+from qtpy.QtWidgets import QWidget
+
+from napari_reconmil.job_queue import Job
+from napari_reconmil.session import Session
+from napari_reconmil.widgets.job_bar import JobBar
+from napari_reconmil.widgets.parts import Notice, Slot, Text, button, column, folded, holding, row
+from reconmil_core.base.errors import ReconMILError
+from reconmil_core.base.requests import TrainRequest
+from reconmil_core.cohorts.cohort import ITEMS_SHOWN, Cohort, Finding
+
+REST_MS = 400
+MAX_ITEMS = 2000
+
+
+class CohortCheck(QWidget):
+    checked = Signal(object, object)  # the cohort, and its region names
+
+    def __init__(self, session: Session, make_request: Callable[[], TrainRequest]) -> None:
+        super().__init__()
+        self._session, self._make_request = session, make_request
+        self._job: Job | None = None
+        self.cohort: Cohort | None = None
+        self.bar, self.notice, self.findings = JobBar(session.jobs), Notice(), Slot()
+        self.heading = Text("Check", bold=True)
+        top = row(self.heading, button("Check again", self.run), stretch=0)
+        self.setLayout(column(top, self.bar, self.notice, self.findings))
+        self._soon = QTimer(self, interval=REST_MS, singleShot=True)
+        self._soon.timeout.connect(self.run)
+
+    def run_soon(self) -> None:
+        self._forget()
+        self._soon.start()
+
+    def run(self) -> None:
+        self._forget()
+        try:
+            request = self._make_request()
+        except ReconMILError as error:
+            self.notice.say(str(error))  # what to fill in next
+            return
+        self._job = self._session.training.check(request)
+        self._job.succeeded.connect(self._show)
+        self._job.failed.connect(self.notice.error)
+        self.bar.follow(self._job)
+
+    def _forget(self) -> None:
+        self._soon.stop()
+        if self._job is not None:
+            self._session.jobs.cancel(self._job)
+        self._job = self.cohort = None
+        self.heading.setText("Check")
+        self.notice.say("")
+        self.findings.hold(QWidget())
+
+    def _show(self, result: tuple[Cohort, list[str]]) -> None:
+        self.cohort, names = result
+        levels = {finding.level for finding in self.cohort.findings}
+        verdict = "ready, with warnings" if "warning" in levels else "ready to train"
+        self.heading.setText(f"Check: {'not ready' if 'error' in levels else verdict}")
+        self.findings.hold(holding(column(*map(_finding, self.cohort.findings))))
+        self.checked.emit(self.cohort, names)
+
+
+def _finding(finding: Finding) -> QWidget:
+    notice = Notice()
+    layout = column(notice)
+    holder = holding(layout)
+    notice.say(str(finding), finding.level)
+    if len(finding.items) > ITEMS_SHOWN:
+        listed = finding.items[:MAX_ITEMS]
+        title = f"Show {'all' if listed == finding.items else 'the first'} {len(listed):,}"
+        layout.addWidget(folded(title, column(Text("\n".join(listed)))))
+    return holder

@@ -1,0 +1,69 @@
+"""Where a cohort's table, files and annotations are."""
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
+
+from napari_reconmil.widgets.parts import Choice, PathField, column, folded, form, holding
+from napari_reconmil.widgets.region_mapping import RegionMapping
+from napari_reconmil.widgets.slide_picker import PixelSizeBox
+from napari_reconmil.widgets.table_form import TableForm
+from reconmil_core.base.errors import UsageError
+from reconmil_core.base.requests import CohortRequest
+
+
+class CohortPage(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = TableForm()
+        self.folder, self.kind = PathField("The folder of slides or features"), Choice()
+        self.kind.offer({"Slides": "slides", "Feature files": "features"})
+        self.annotations = PathField("Optional: a folder of GeoJSON or XML")
+        self.mapping = RegionMapping()
+        self.complete = QCheckBox("Tissue outside the regions is negative")
+        self._about_regions = holding(column(self.mapping, self.complete))
+        self._about_regions.hide()
+        self.negative = QLineEdit(placeholderText="found by its name, as normal is")
+        self.pixel_size = PixelSizeBox("only for slides that have none")
+        self.skip_missing = QCheckBox("Go on without unusable slides")
+        files = form(
+            {"Folder": self.folder, "It holds": self.kind, "Annotations": self.annotations}
+        )
+        more = form({"Negative class": self.negative, "Pixel size": self.pixel_size})
+        self.setLayout(
+            column(
+                self.table,
+                files,
+                self._about_regions,
+                folded("More about the cohort", column(more, self.skip_missing)),
+            )
+        )
+        self.annotations.chosen.connect(self._on_annotations)
+        for signal in (
+            *(self.table.changed, self.folder.chosen, self.kind.activated, self.mapping.changed),
+            *(self.complete.toggled, self.skip_missing.toggled),
+            *(self.negative.textChanged, self.pixel_size.valueChanged),
+        ):
+            signal.connect(self.changed)
+
+    def request(self) -> CohortRequest:
+        options = self.table.options()
+        if not options and self.annotations.path is None:
+            raise UsageError("Choose a table, or annotations to learn from regions alone.")
+        if self.folder.path is None:
+            raise UsageError("Choose the folder of slides or feature files.")
+        if self.annotations.path is not None:
+            options["annotations"] = self.annotations.path
+            options["regions"] = self.mapping.mapping
+            options["complete_annotations"] = self.complete.isChecked()
+        return CohortRequest(
+            **options | {self.kind.currentData(): self.folder.path},
+            negative_class=self.negative.text().strip() or None,
+            slide_mpp=self.pixel_size.um_per_px,
+            skip_missing=self.skip_missing.isChecked(),
+        )
+
+    def _on_annotations(self) -> None:
+        self._about_regions.setVisible(self.annotations.path is not None)
+        self.changed.emit()

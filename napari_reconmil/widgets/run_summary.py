@@ -1,0 +1,59 @@
+"""How the latest training run went, and what to do with it."""
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QWidget
+
+from napari_reconmil.training import Training
+from napari_reconmil.widgets.curves import Curves
+from napari_reconmil.widgets.parts import Notice, Text, button, column, holding, open_outside, row
+
+
+class RunSummary(QWidget):
+    use_requested = Signal(object)  # the model's path
+
+    def __init__(self, training: Training) -> None:
+        super().__init__()
+        self._training = training
+        self.heading, self.summary, self.saved = Text(bold=True), Text(), Text()
+        self.curves, self.notice = Curves(training), Notice()
+        self.use_button = button("Use this model", self._use)
+        self.report_button = button("Open the report", self._open_report)
+        self._buttons = holding(row(self.use_button, self.report_button))
+        self.setLayout(
+            column(self.heading, self.curves, self.summary, self.notice, self._buttons, self.saved)
+        )
+        self.hide()
+        training.changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        training, result = self._training, self._training.result
+        if training.request is None:
+            return
+        self.summary.say("" if result is None else "\n".join(result.summary))
+        self.saved.say("" if result is None else f"Saved in {result.out}")
+        self._buttons.setVisible(result is not None)
+        if training.error is not None:
+            self.notice.error(training.error)
+        else:
+            self.notice.say("" if result is None else "\n".join(result.warnings), "warning")
+        self.heading.setText(_state(training))
+        self.show()
+
+    def _use(self) -> None:
+        if self._training.result is not None:
+            self.use_requested.emit(self._training.result.model)
+
+    def _open_report(self) -> None:
+        if self._training.result is not None:
+            open_outside(self._training.result.report)
+
+
+def _state(training: Training) -> str:
+    if training.job is not None:
+        return "Training"
+    if training.error is not None:
+        return "Training failed"
+    if training.result is None:
+        return "Stopped before there was a model"
+    return "Stopped: the best so far is kept" if training.result.stopped else "Trained"

@@ -1,0 +1,101 @@
+"""What training needs besides a cohort: where to save, what to start from, and the rest."""
+
+from dataclasses import fields
+from pathlib import Path
+
+from magicgui.widgets import CheckBox, ComboBox, Container, FloatSpinBox, SpinBox
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QCheckBox, QWidget
+
+from napari_reconmil.places import fresh_folder, unused
+from napari_reconmil.widgets.model_picker import MODEL_FILTER
+from napari_reconmil.widgets.parts import PathField, column, folded, form, tooltip
+from reconmil_core.base.catalogue import CATALOGUE
+from reconmil_core.base.errors import UsageError
+from reconmil_core.base.requests import CohortRequest, TrainRequest
+
+DEFAULTS = {item.name: item.default for item in fields(TrainRequest)}
+
+
+class TrainSettings(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.parent_model = PathField("Optional: a model to fine-tune", file_filter=MODEL_FILTER)
+        self.head_only = QCheckBox("Train only its last layer")
+        self.head_only.setToolTip(tooltip("Quicker, and safer with very few slides."))
+        self.out = PathField("A new folder for the model and its report")
+        self._users_out: Path | None = None
+        self.splits = PathField("Optional: CLAM's or MambaMIL's")
+        self.advanced = _advanced()
+        self._form = form(
+            {"Start from": self.parent_model, "": self.head_only, "Save in": self.out}
+        )
+        self._form.setRowVisible(self.head_only, False)
+        more = column(self.advanced.native, form({"Given splits": self.splits}))
+        self.setLayout(column(self._form, folded("Advanced settings", more)))
+        self.parent_model.chosen.connect(self._on_parent)
+        self.out.chosen.connect(self._on_out)
+        self.head_only.toggled.connect(self.changed)
+        self.splits.chosen.connect(self.changed)
+        self.advanced.changed.connect(self._on_advanced)
+        self.propose_out()
+
+    def propose_out(self) -> None:
+        """A folder that no run has used, beside the user's own choice if there was one."""
+        self.out.set_path(unused(self._users_out) if self._users_out else fresh_folder("runs"))
+
+    def require_out(self) -> Path:
+        if self.out.path is None or not self.out.path.absolute().name:
+            raise UsageError("Choose the folder to save in.")
+        return self.out.path.absolute()
+
+    def request(self, cohort: CohortRequest) -> TrainRequest:
+        options = self.advanced.asdict()
+        return TrainRequest(
+            cohort=cohort,
+            out=self.require_out(),
+            splits=self.splits.path,
+            parent=self.parent_model.path,
+            head_only=self.parent_model.path is not None and self.head_only.isChecked(),
+            **options | {name: options[name] or None for name in ("learning_rate", "encoder")},
+        )
+
+    def _on_parent(self) -> None:
+        self._form.setRowVisible(self.head_only, self.parent_model.path is not None)
+        self.changed.emit()
+
+    def _on_out(self) -> None:
+        self._users_out = self.out.path
+        self.changed.emit()
+
+    def _on_advanced(self) -> None:
+        self.changed.emit()
+
+
+def _advanced() -> Container:
+    """Each is named after a field of `TrainRequest`."""
+
+    def whole(name: str, label: str, lowest: int, highest: int, tip: str) -> SpinBox:
+        value = DEFAULTS[name]
+        return SpinBox(name=name, label=label, value=value, min=lowest, max=highest, tooltip=tip)
+
+    encoders = [("default", ""), *((entry.title, name) for name, entry in CATALOGUE.items())]
+    rate = FloatSpinBox(name="learning_rate", label="Learning rate", min=0, max=1, step=1e-5)
+    rate.native.setDecimals(6)
+    rate.native.setSpecialValueText("default")
+    container = Container(
+        widgets=[
+            ComboBox(name="encoder", label="Encoder", choices=encoders),
+            whole("folds", "Folds", 2, 100, "Each patient is tested in one of them."),
+            CheckBox(name="group_by_site", text="Keep each site in one fold"),
+            whole("epochs", "Most epochs", 1, 10_000, "Passes over the training slides."),
+            whole("patience", "Patience", 1, 10_000, "Stop after this many epochs with no gain."),
+            rate,
+            whole("seed", "Seed", 0, 2**31 - 1, "The same seed gives the same run on one CPU."),
+            ComboBox(name="device", label="Device", choices=["auto", "cpu", "cuda", "mps"]),
+        ]
+    )
+    container.margins = (0, 0, 0, 0)
+    return container

@@ -65,6 +65,20 @@ class ModelCard:
     def map_names(self) -> tuple[str, ...]:
         return tuple(self.limits)
 
+    def describe(self) -> dict[str, str]:
+        shape, space = self.architecture, self.features
+        encoder = space.recipe.name if space.recipe else space.foreign_encoder or "not recorded"
+        return {
+            "Task": self.task,
+            "Architecture": (
+                f"{shape.name}, width {shape.width}, {shape.n_blocks} blocks, "
+                f"{shape.neighbours} neighbours"
+            ),
+            "Encoder": f"{encoder}, {space.width} features",
+            "Patch side": f"{space.side_um:.0f} µm" if space.side_um else "not recorded",
+            "Folds": str(self.n_members),
+        }
+
 
 @dataclass(frozen=True)
 class _Versioned:

@@ -11,6 +11,7 @@ class Progress:
     done: int = 0
     total: int = 0  # 0 when the stage's length is unknown
     values: Mapping[str, float] = field(default_factory=dict)  # training curves
+    detail: str = ""  # what is being done within the stage
     open_ended: bool = False  # a long silence, as in a download, is then no sign of a hang
 
 
@@ -23,7 +24,7 @@ def ignore_progress(progress: Progress) -> None:
 
 
 class TimeLeft:
-    """Extrapolates the current stage's rate, counted from its first report."""
+    """Extrapolates the current stage's rate, counted from when it began to move."""
 
     def __init__(self) -> None:
         self._first: Progress | None = None
@@ -32,10 +33,10 @@ class TimeLeft:
     def seconds(self, progress: Progress) -> float | None:
         now_s = time.monotonic()
         first = self._first
-        if first is None or first.stage != progress.stage or progress.done < first.done:
+        if first is None or first.stage != progress.stage or progress.done <= first.done:
             self._first, self._first_s = progress, now_s
             return None
-        if progress.done == first.done or not progress.total:
+        if not progress.total:
             return None
         seconds_each = (now_s - self._first_s) / (progress.done - first.done)
         return seconds_each * (progress.total - progress.done)

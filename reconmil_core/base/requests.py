@@ -73,9 +73,14 @@ class TrainRequest:
             raise UsageError("--head-only fine-tunes a model. Name that model with --from.")
 
     def command_line(self) -> str:
-        table = [] if self.cohort.table is None else [os.fspath(self.cohort.table)]
-        words = ["reconmil", "train", *table, *_options(self.cohort), *_options(self)]
-        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        return command_line("train", self.cohort, *_options(self))
+
+
+def command_line(verb: str, cohort: CohortRequest, *more: str) -> str:
+    """Quoted for this platform's shell."""
+    table = [] if cohort.table is None else [os.fspath(cohort.table)]
+    words = ["reconmil", verb, *table, *_options(cohort), *more]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def _coerce_paths(request: object, *names: str) -> None:

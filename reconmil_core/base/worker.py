@@ -19,6 +19,11 @@ from reconmil_core.base.errors import Cancelled, WorkerError
 from reconmil_core.base.progress import OnProgress, ignore_progress
 
 POLL_S = 0.05
+_MAIN = "reconmil_core.base.worker_main"
+
+
+def inside_worker() -> bool:
+    return getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", None) == _MAIN
 
 
 class Worker:
@@ -80,7 +85,7 @@ class Worker:
         self.close()
         # -P keeps the working folder, which may be full of other people's files, off sys.path.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "reconmil_core.base.worker_main"],
+            [sys.executable, "-P", "-m", _MAIN],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},

@@ -1,0 +1,71 @@
+"""A fold's state at the end of an epoch, as one file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from reconmil_core.base.errors import TrainingError
+from reconmil_core.base.files import atomic_path
+
+FORMAT_VERSION = 1
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class Course:
+    """How the fold has gone so far."""
+
+    format_version: int = FORMAT_VERSION
+    history: list[dict[str, float]] = field(default_factory=list)  # an entry for each epoch
+    best_epoch: int = 0
+    finished: bool = False
+
+
+@dataclass
+class Checkpoint:
+    course: Course
+    best: Weights
+    latest: Weights  # empty while the latest epoch is the best, and once the fold is finished
+    optimiser: dict[int, Weights]  # by parameter; empty once the fold is finished
+
+
+def checkpoint_path(folder: Path, k: int) -> Path:
+    return folder / f"fold-{k}.safetensors"
+
+
+def copy_weights(network: torch.nn.Module) -> Weights:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in network.state_dict().items()}
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    groups = {"best": checkpoint.best, "latest": checkpoint.latest, **checkpoint.optimiser}
+    tensors = {f"{key}/{name}": t for key, group in groups.items() for name, t in group.items()}
+    metadata = {"course": msgspec.json.encode(checkpoint.course).decode()}
+    with atomic_path(path) as partial:
+        try:
+            safetensors.torch.save_file(tensors, partial, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+
+
+def load_checkpoint(path: Path) -> Checkpoint | None:
+    if not path.exists():
+        return None
+    groups: dict[str, Weights] = {"best": {}, "latest": {}}
+    try:
+        with safe_open(path, framework="pt") as file:
+            course = msgspec.json.decode(file.metadata()["course"], type=Course)
+            for key in file.keys():  # noqa: SIM118 (not a dict)
+                group, _, name = key.partition("/")
+                groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+    except (SafetensorError, OSError, KeyError, msgspec.DecodeError) as error:
+        raise TrainingError(f"{path}: is damaged. Delete it to train that fold again.") from error
+    if course.format_version > FORMAT_VERSION:
+        raise TrainingError(f"{path}: is from a newer release. Upgrade napari-reconmil.")
+    best, latest = groups.pop("best"), groups.pop("latest")
+    return Checkpoint(course, best, latest, {int(key): state for key, state in groups.items()})

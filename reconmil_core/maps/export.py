@@ -73,9 +73,12 @@ def write_exports(
 
 def remove_exports(folder: Path, slide_id: str, names: Iterable[str]) -> None:
     """Delete a slide's thumbnail and the named files, which lie directly in `folder`."""
+    from reconmil_core.maps.geojson import is_foreign
+
     for path in (thumbnail_path(folder, slide_id), *(folder / Path(name).name for name in names)):
         try:
-            path.unlink(missing_ok=True)
+            if not (path.suffix == ".geojson" and is_foreign(path)):
+                path.unlink(missing_ok=True)
         except OSError as error:
             raise OutputError(
                 f"{path}: is out of date and cannot be removed ({error.strerror or error}). "

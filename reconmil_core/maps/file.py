@@ -23,6 +23,7 @@ class _Header(msgspec.Struct):
     maps: list[str]
     limits: dict[str, tuple[float, float]]
     validated: bool
+    is_tissue_share: bool
     n_unreadable: int
 
 
@@ -33,6 +34,7 @@ def write_maps(path: Path, prediction: Prediction) -> None:
         maps=list(prediction.maps),
         limits={name: (float(low), float(high)) for name, (low, high) in prediction.limits.items()},
         validated=bool(prediction.validated),
+        is_tissue_share=bool(prediction.is_tissue_share),
         n_unreadable=int(prediction.n_unreadable),
     )
     with atomic_path(path) as partial, h5py.File(partial, "w") as file:
@@ -73,6 +75,7 @@ def _read_prediction(file: h5py.File) -> Prediction:
         limits=header.limits,
         grid=grid,
         validated=header.validated,
+        is_tissue_share=header.is_tissue_share,
         n_unreadable=header.n_unreadable,
     )
 

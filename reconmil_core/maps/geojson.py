@@ -11,12 +11,15 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from reconmil_core.base.errors import OutputError
 from reconmil_core.base.files import atomic_path
 from reconmil_core.maps.prediction import Prediction
 from reconmil_core.maps.regions import hot_regions
 from reconmil_core.maps.scales import style_of
 from reconmil_core.slides.geometry import PatchGrid, bounds_xy_from_px
 
+FORMAT_VERSION = 1
+OPENING = b'{"type":"FeatureCollection","reconmil_overlay":'
 MAX_REGIONS_PER_MAP = 200  # annotations are listed one by one, unlike tiles
 TILES_PER_WRITE = 256
 UNIT_SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
@@ -28,14 +31,27 @@ Feature = dict[str, Any]
 
 def write_geojson(path: Path, prediction: Prediction, grid: PatchGrid, maps: Sequence[str]) -> None:
     """A tile for each patch with every map's value, and the hot regions of `maps`."""
+    if is_foreign(path):
+        raise OutputError(
+            f"{path}: is not one of our exports, and may be your annotation. "
+            "Export to another folder."
+        )
     with atomic_path(path) as partial, partial.open("wb") as file:
-        file.write(b'{"type":"FeatureCollection","features":[')
+        file.write(OPENING + b'%d,"features":[' % FORMAT_VERSION)
         separator = b""
         for features in chain(_annotations(prediction, grid, maps), _tiles(prediction, grid)):
             if features:
                 file.write(separator + msgspec.json.encode(features)[1:-1])
                 separator = b",\n"
         file.write(b"]}\n")
+
+
+def is_foreign(path: Path) -> bool:
+    """Annotations are called ID.geojson too, and QuPath may have saved over an export."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(OPENING)) != OPENING
 
 
 def _tiles(prediction: Prediction, grid: PatchGrid) -> Iterator[list[Feature]]:

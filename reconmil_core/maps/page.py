@@ -2,7 +2,6 @@
 
 import struct
 import zlib
-from collections.abc import Mapping
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -69,7 +68,7 @@ class Page:
     def write_heading(self, title: str, prediction: Prediction) -> None:
         self.write(title, TITLE)
         self.write(prediction.slide_id, BODY, GREY)
-        self.write(_describe_outputs(prediction.outputs), BODY)
+        self.write(_describe_outputs(prediction), BODY)
 
     def write_cautions(self, prediction: Prediction) -> None:
         if not prediction.validated:
@@ -97,11 +96,13 @@ def _encode_png(image: Image.Image) -> bytes:
     return b"".join([png[:PNG_HEADER_BYTES], chunk, png[PNG_HEADER_BYTES:]])
 
 
-def _describe_outputs(outputs: Mapping[str, float]) -> str:
+def _describe_outputs(prediction: Prediction) -> str:
+    outputs = prediction.outputs
     if "risk" in outputs:
         return f"Predicted risk: {outputs['risk']:.2f} (higher is worse)"
     ranked = sorted(outputs, key=lambda name: -outputs[name])
     parts = [f"{name.removeprefix('p_')} {outputs[name]:.3f}" for name in ranked]
     if len(parts) > MAX_OUTPUTS_SHOWN:
         parts[MAX_OUTPUTS_SHOWN:] = [f"and {len(parts) - MAX_OUTPUTS_SHOWN} more"]
-    return f"Predicted probability: {', '.join(parts)}"
+    meaning = "Share of the tissue" if prediction.is_tissue_share else "Predicted probability"
+    return f"{meaning}: {', '.join(parts)}"

@@ -1,1 +1,40 @@
-"""ReconMIL for whole slides."""
+"""ReconMIL for whole slides: the command line's verbs as functions.
+
+Each is imported on first use, so that importing the package costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from reconmil_core.base.errors import Cancelled, ReconMILError
+
+if TYPE_CHECKING:
+    from reconmil_core.jobs.analyze import analyze
+    from reconmil_core.jobs.check import check
+    from reconmil_core.jobs.demo import demo
+    from reconmil_core.jobs.evaluate import evaluate
+    from reconmil_core.jobs.export import export, predict
+    from reconmil_core.jobs.extract import extract
+    from reconmil_core.jobs.info import info
+    from reconmil_core.jobs.train import train
+
+__all__ = [
+    "Cancelled",
+    "ReconMILError",
+    "analyze",
+    "check",
+    "demo",
+    "evaluate",
+    "export",
+    "extract",
+    "info",
+    "predict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = "export" if name == "predict" else name
+    return getattr(importlib.import_module(f"{__name__}.jobs.{module}"), name)

@@ -1,0 +1,139 @@
+"""One slide or feature file to its prediction. The viewer, batches and Python all come here."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reconmil_core.bags.files import read_bag
+from reconmil_core.base.card import ModelCard, read_card
+from reconmil_core.base.devices import list_devices
+from reconmil_core.base.errors import FeatureFileError, UsageError
+from reconmil_core.base.files import sha256_of
+from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
+from reconmil_core.base.recipe import EncoderRecipe
+from reconmil_core.encoders.resolve import resolve_recipe
+from reconmil_core.jobs.features import Encoding, slide_features
+from reconmil_core.jobs.inputs import PathLike, absolute, is_feature_file
+from reconmil_core.maps.prediction import Prediction
+from reconmil_core.models.feature_space import check_features
+from reconmil_core.slides.discovery import slide_id
+from reconmil_core.slides.slide import Slide
+
+if TYPE_CHECKING:
+    from reconmil_core.models.ensemble import Ensemble
+
+
+def analyze(
+    source: PathLike,
+    *,
+    model: PathLike,
+    encoder: str | None = None,
+    slide_mpp: float | None = None,
+    device: str = "auto",
+    trust_remote_code: bool = False,
+    on_progress: OnProgress = ignore_progress,
+) -> Prediction:
+    """Run a model on one slide or feature file, in this process. Only the cache is written to."""
+    path = absolute(source)
+    analysis = plan_analysis([path], absolute(model), encoder, slide_mpp, trust_remote_code)
+    with analysis.open(path) as slide:
+        return analysis.predict(path, slide, slide_id(path), list_devices(device)[0], on_progress)
+
+
+def warm_up(on_progress: OnProgress = ignore_progress) -> None:
+    """Pay for the slow imports while the user is still choosing."""
+    for module in ("slides.tiling", "encoders.encode", "models.file", "jobs.train"):
+        on_progress(Progress("Starting"))
+        importlib.import_module(f"reconmil_core.{module}")
+
+
+@dataclass(frozen=True)
+class Analysis:
+    model: Path
+    model_sha256: str
+    card: ModelCard
+    encoding: Encoding | None  # None when every input is a feature file
+
+    @contextmanager
+    def open(self, source: Path) -> Iterator[Slide | None]:
+        if self.encoding is None or is_feature_file(source):
+            yield None
+        else:
+            with self.encoding.open(source) as slide:
+                yield slide
+
+    def identity(self, source: Path, slide: Slide | None) -> tuple[object, ...]:
+        """All that decides the prediction."""
+        if slide is not None and self.encoding is not None:
+            return self.model_sha256, self.encoding.identity(slide)
+        try:
+            return self.model_sha256, sha256_of(source)
+        except OSError as error:
+            raise FeatureFileError(f"{source}: {error.strerror}. Check the path.") from error
+
+    def predict(
+        self,
+        source: Path,
+        slide: Slide | None,
+        slide_id: str,
+        device: str,
+        on_progress: OnProgress,
+        upcoming: Path | None = None,
+    ) -> Prediction:
+        if slide is None or self.encoding is None:
+            bag = read_bag(source)
+        else:
+            bag = slide_features(slide, self.encoding, device, on_progress, upcoming)
+        check_features(source, bag, self.card)
+        on_progress(Progress("Loading the model", open_ended=True))
+        return _load_once(self.model, self.model_sha256, device).predict(bag, slide_id, on_progress)
+
+
+def plan_analysis(
+    sources: list[Path],
+    model: Path,
+    encoder: str | None,
+    slide_mpp: float | None,
+    trust_remote_code: bool,
+) -> Analysis:
+    card, encoding = read_card(model), None
+    if not all(map(is_feature_file, sources)):
+        recipe = recipe_for_model(model, card, encoder, trust_remote_code)
+        encoding = Encoding(recipe, slide_mpp, trust_remote_code)
+    return Analysis(model, sha256_of(model), card, encoding)
+
+
+def recipe_for_model(
+    model: Path, card: ModelCard, encoder: str | None, trust_remote_code: bool
+) -> EncoderRecipe:
+    """How to encode slides for this model."""
+    own, width = card.features.recipe, card.features.width
+    if encoder is None:
+        if own is None:
+            known = card.features.foreign_encoder
+            raise UsageError(
+                f"{model}: was trained on another program's feature files ({width} wide"
+                f"{f', from {known}' if known else ''}), which do not record their recipe. "
+                "Name their encoder with --encoder, or give feature files."
+            )
+        return own
+    named = resolve_recipe(encoder, trust_remote_code=trust_remote_code)
+    if own is not None and not named.gives_same_features(own):
+        raise UsageError(f"{model}: was trained on {own.name}, not {encoder}. Leave out --encoder.")
+    if named.width != width:
+        raise UsageError(
+            f"{model}: was trained on {width} features a patch, but {encoder} gives "
+            f"{named.width}. Name the encoder that made its training features."
+        )
+    return named
+
+
+@lru_cache(maxsize=1)
+def _load_once(path: Path, sha256: str, device: str) -> "Ensemble":
+    from reconmil_core.models.file import load_model
+
+    return load_model(path, device)

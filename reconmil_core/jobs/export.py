@@ -1,0 +1,166 @@
+"""Slides or feature files to predictions, maps and overlays, in batch."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from reconmil_core.base.errors import OutputError
+from reconmil_core.base.files import claim_folder
+from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
+from reconmil_core.base.results import BatchResult, SlideResult
+from reconmil_core.jobs.analyze import Analysis, plan_analysis
+from reconmil_core.jobs.batch import DEFAULT_TIMEOUT_S, Item, run_batch
+from reconmil_core.jobs.dispatch import Job, Scheduler
+from reconmil_core.jobs.features import unreadable_note
+from reconmil_core.jobs.inputs import PathLike, absolute, find_inputs, is_feature_file
+from reconmil_core.jobs.ledger import Entry, Export, Ledger, key_of
+from reconmil_core.jobs.tables import refuse_foreign_tables, write_tables
+from reconmil_core.maps.export import remove_exports, select_formats, write_exports
+from reconmil_core.maps.file import read_maps, write_maps
+from reconmil_core.maps.prediction import Prediction
+from reconmil_core.maps.scales import select_maps
+from reconmil_core.slides.slide import Slide
+
+
+def export(
+    inputs: PathLike | Iterable[PathLike],
+    *,
+    model: PathLike,
+    out: PathLike,
+    maps: str | Sequence[str] | None = None,
+    formats: str | Sequence[str] = "png",
+    encoder: str | None = None,
+    slide_mpp: float | None = None,
+    device: str = "auto",
+    scheduler: Scheduler = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    trust_remote_code: bool = False,
+    on_progress: OnProgress = ignore_progress,
+) -> BatchResult:
+    """Write all that `predict` does, overlays of `maps` in `formats`, and index.html.
+
+    `maps` defaults to attention and gate. An input that fails is in the result's `failures`.
+    """
+    sources, ledger = find_inputs(inputs, features_too=True), Ledger(absolute(out), "predictions")
+    analysis = plan_analysis(sources, absolute(model), encoder, slide_mpp, trust_remote_code)
+    available = analysis.card.map_names
+    if maps is None:
+        maps = ["attention" if "attention" in available else "score", "gate"]
+    shared = {
+        "analysis": analysis,
+        "ledger": ledger,
+        "maps": select_maps(_listed(maps), available),
+        "formats": select_formats(_listed(formats)),
+    }
+    job, done = Job(f"{__name__}:export_one", shared, timeout), {}
+    refuse_foreign_tables(ledger)
+    with claim_folder(ledger.out):
+        ledger.folder.mkdir(exist_ok=True)
+        try:
+            for index, slide in run_batch(
+                "Analysing slides",
+                job,
+                ledger.assign_ids(sources),
+                device=device,
+                scheduler=scheduler,
+                on_progress=on_progress,
+            ):
+                done[index] = slide
+        finally:
+            result = BatchResult(out=ledger.out, slides=tuple(done[i] for i in sorted(done)))
+            if done:  # an interrupted batch lists what it finished
+                write_tables(result, ledger, analysis, index=bool(shared["formats"]))
+    return result
+
+
+def predict(
+    inputs: PathLike | Iterable[PathLike], *, model: PathLike, out: PathLike, **options: Any
+) -> BatchResult:
+    """Write predictions.csv and each input's ID.maps.h5. The other options are `export`'s."""
+    return export(inputs, model=model, out=out, formats=(), **options)
+
+
+def export_one(
+    item: Item,
+    upcoming: Item | None,
+    device: str,
+    analysis: Analysis,
+    ledger: Ledger,
+    maps: list[str],
+    formats: list[str],
+    on_progress: OnProgress,
+) -> SlideResult:
+    maps_path, entry = ledger.out / f"{item.slide_id}.maps.h5", ledger.read(item.slide_id)
+    with analysis.open(item.source) as slide:
+        key = key_of(analysis.identity(item.source, slide))
+        prediction = _read_back(maps_path) if entry is not None and entry.key == key else None
+        was_current = prediction is not None
+        if entry is None or prediction is None:
+            ahead = upcoming.source if upcoming and not is_feature_file(upcoming.source) else None
+            prediction = analysis.predict(
+                item.source, slide, item.slide_id, device, on_progress, ahead
+            )
+            if entry is not None:  # overlays of the old result would pass for the new one's
+                remove_exports(ledger.out, item.slide_id, entry.exported_files)
+                ledger.forget(item.slide_id)
+            write_maps(maps_path, prediction)
+            entry = ledger.new_entry(item, key)
+            entry.model, entry.outputs = analysis.model_sha256, dict(prediction.outputs)
+            entry.note = unreadable_note(prediction.n_unreadable)
+            ledger.write(entry)
+        missing = [name for name in formats if not _is_exported(entry, name, maps, ledger.out)]
+        errors = _write_missing(prediction, slide, entry, ledger, maps, missing, on_progress)
+    return SlideResult(
+        slide_id=item.slide_id,
+        source=item.source,
+        outputs=entry.outputs,
+        files=(maps_path, *(ledger.out / name for name in entry.exported_files)),
+        error=" ".join(errors) or None,
+        note=entry.note,
+        was_current=was_current and not missing,
+    )
+
+
+def _write_missing(
+    prediction: Prediction,
+    slide: Slide | None,
+    entry: Entry,
+    ledger: Ledger,
+    maps: list[str],
+    formats: list[str],
+    on_progress: OnProgress,
+) -> list[str]:
+    """Write each format and record it; return why some could not be written."""
+    errors = []
+    for name in formats:
+        on_progress(Progress(f"Writing {name}"))
+        earlier = entry.exports.get(name, Export([], []))
+        all_maps = list(dict.fromkeys(maps + earlier.maps))
+        try:
+            paths = write_exports(prediction, slide, ledger.out, maps=all_maps, formats=[name])
+        except OutputError as error:
+            errors.append(str(error))
+        else:
+            entry.exports[name] = Export(all_maps, [path.name for path in paths])
+            ledger.write(entry)
+    return errors
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [name for name in names.split(",") if name] if isinstance(names, str) else list(names)
+
+
+def _read_back(path: Path) -> Prediction | None:
+    try:
+        return read_maps(path)
+    except OutputError:
+        return None
+
+
+def _is_exported(entry: Entry, format_name: str, maps: list[str], out: Path) -> bool:
+    export = entry.exports.get(format_name)
+    return (
+        export is not None
+        and set(maps) <= set(export.maps)
+        and all((out / name).is_file() for name in export.files)
+    )

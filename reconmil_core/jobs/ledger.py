@@ -1,0 +1,137 @@
+"""What an output folder already holds, so that a batch does only what is missing or outdated.
+
+Each slide has a small file of its own, so workers never write to the same one.
+"""
+
+import hashlib
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from reconmil_core.base.files import BOOKKEEPING, write_atomically
+from reconmil_core.jobs.batch import Item
+from reconmil_core.slides.discovery import slide_id
+
+FORMAT_VERSION = 1
+SAMPLE_BYTES = 1 << 16
+MAX_ID_BYTES = 170  # leaves room for a map's name within a file name's 255
+
+
+@dataclass(frozen=True)
+class Export:
+    maps: list[str]
+    files: list[str]
+
+
+@dataclass(kw_only=True)
+class Entry:
+    format_version: int = FORMAT_VERSION
+    slide_id: str
+    place: str  # a hash of the source's path: output folders get shared, and paths can hold names
+    sample: str  # a hash of a little of its content, which follows it when it is moved
+    key: str  # a hash of everything that decides the result
+    model: str = ""
+    outputs: dict[str, float] = field(default_factory=dict)
+    note: str | None = None
+    exports: dict[str, Export] = field(default_factory=dict)  # by format
+
+    @property
+    def exported_files(self) -> list[str]:
+        return [name for export in self.exports.values() for name in export.files]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    out: Path
+    kind: str  # "features" or "predictions"
+
+    @property
+    def folder(self) -> Path:
+        return self.out / BOOKKEEPING / self.kind
+
+    def new_entry(self, item: Item, key: str) -> Entry:
+        source = item.source
+        return Entry(slide_id=item.slide_id, place=_place(source), sample=_sample(source), key=key)
+
+    def read(self, slide_id: str) -> Entry | None:
+        """None if there is none, or it is damaged: the slide is then simply done again."""
+        with suppress(OSError, msgspec.DecodeError):
+            entry = msgspec.json.decode((self.folder / f"{slide_id}.json").read_bytes(), type=Entry)
+            if entry.format_version == FORMAT_VERSION and entry.slide_id == slide_id:
+                return entry
+        return None
+
+    def write(self, entry: Entry) -> None:
+        write_atomically(self.folder / f"{entry.slide_id}.json", msgspec.json.encode(entry))
+
+    def forget(self, slide_id: str) -> None:
+        (self.folder / f"{slide_id}.json").unlink(missing_ok=True)
+
+    def entries(self) -> list[Entry]:
+        found = (self.read(path.stem) for path in sorted(self.folder.glob("*.json")))
+        return [entry for entry in found if entry is not None]
+
+    def assign_ids(self, sources: Sequence[Path]) -> list[Item]:
+        """A slide keeps the ID that it has here; no other slide, now or later, gets that ID."""
+        entries = {_folded(entry.slide_id): entry for entry in self.entries()}
+        by_place = {entry.place: entry.slide_id for entry in entries.values()}
+        ids = {source: by_place[_place(source)] for source in sources if _place(source) in by_place}
+        taken = set(map(_folded, ids.values()))
+        names = {source: _safe(slide_id(source)) for source in sources}
+        counts = Counter(map(_folded, names.values()))
+        for source in (source for source in sources if source not in ids):
+            name = names[source]
+            for candidate in _candidates(source, name, is_shared=counts[_folded(name)] > 1):
+                owner = entries.get(_folded(candidate))
+                if _folded(candidate) not in taken and (
+                    owner is None or owner.sample == _sample(source)
+                ):
+                    break
+            ids[source] = candidate
+            taken.add(_folded(candidate))
+        return [Item(source, ids[source]) for source in sources]
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
+
+
+def _candidates(source: Path, name: str, *, is_shared: bool) -> Iterator[str]:
+    if not is_shared:
+        yield name
+    yield _safe(f"{source.parent.name}_{name}")
+    yield f"{name}_{_place(source)[:12]}"
+
+
+def _safe(name: str) -> str:
+    """A name that every file system takes."""
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.', "_", name)
+    return name.encode(errors="replace")[:MAX_ID_BYTES].decode(errors="ignore") or "_"
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _place(source: Path) -> str:
+    return hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:32]
+
+
+def _sample(source: Path) -> str:
+    try:
+        with source.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            digest = hashlib.sha256(str(size).encode())
+            for start in (0, size // 2, max(size - SAMPLE_BYTES, 0)):
+                file.seek(start)
+                digest.update(file.read(SAMPLE_BYTES))
+    except OSError:
+        return ""
+    return digest.hexdigest()[:32]

@@ -1,0 +1,74 @@
+"""A run's folder: whose it is, and whether it is finished."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from reconmil_core.base.errors import OutputError
+from reconmil_core.base.files import BOOKKEEPING, claim_folder, sha256_of, write_atomically
+from reconmil_core.cohorts.roles import Roles, read_roles
+
+FORMAT_VERSION = 1
+RUN_FILE, ROLES_FILE = "run.json", "folds.csv"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunState:
+    format_version: int = FORMAT_VERSION
+    command: str
+    key: str  # a hash of the settings and the cohort
+    finished: bool = False
+    model_sha256: str | None = None
+
+
+def checkpoint_folder(out: Path) -> Path:
+    return out / BOOKKEEPING / "checkpoints"
+
+
+def read_state(folder: Path) -> RunState | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode((folder / RUN_FILE).read_bytes(), type=RunState)
+    return None
+
+
+def write_state(folder: Path, state: RunState) -> None:
+    write_atomically(folder / RUN_FILE, msgspec.json.format(msgspec.json.encode(state)))
+
+
+@contextmanager
+def claim_run(out: Path, state: RunState) -> Iterator[None]:
+    """Take a folder that is new, or that holds this same run unfinished."""
+    _refuse_taken(out, state)
+    with claim_folder(out):
+        _refuse_taken(out, state)
+        earlier = read_state(out)
+        if earlier is None or earlier.key != state.key:
+            write_state(out, state)
+        yield
+
+
+def roles_beside(model: Path) -> Roles | None:
+    """Who the model's members saw, if the model still lies in its run's folder."""
+    state = read_state(model.parent)
+    if state is None or state.model_sha256 != sha256_of(model):
+        return None
+    path = model.parent / ROLES_FILE
+    return read_roles(path) if path.exists() else None
+
+
+def _refuse_taken(out: Path, wanted: RunState) -> None:
+    state = read_state(out)
+    has_begun = any(checkpoint_folder(out).glob("*.safetensors"))
+    if state is None:
+        if has_begun or any(out.glob("[!.]*")):
+            raise OutputError(f"{out}: already holds files. Choose a new or empty folder.")
+    elif state.finished:
+        raise OutputError(f"{out}: already holds a finished run. Choose another folder.")
+    elif state.key != wanted.key and (has_begun or state.model_sha256):
+        raise OutputError(
+            f"{out}: holds an unfinished run with other settings or data. Choose another "
+            f"folder, or resume that run with: {state.command}"
+        )

@@ -1,0 +1,231 @@
+"""A cohort to a cross-validated model."""
+
+import shutil
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from reconmil_core.bags.files import describe_bag
+from reconmil_core.base.card import Architecture, ModelCard, read_card
+from reconmil_core.base.catalogue import DEFAULT_ENCODER
+from reconmil_core.base.devices import list_devices
+from reconmil_core.base.errors import Cancelled, ReconMILError, TrainingError, UsageError
+from reconmil_core.base.files import sha256_of
+from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
+from reconmil_core.base.requests import TrainRequest
+from reconmil_core.base.results import RunResult
+from reconmil_core.cohorts.cohort import Cohort
+from reconmil_core.cohorts.folds import Split, write_roles
+from reconmil_core.encoders.resolve import resolve_recipe
+from reconmil_core.jobs.analyze import recipe_for_model
+from reconmil_core.jobs.check import Checked, check_request, split_cohort
+from reconmil_core.jobs.cohort_features import make_examples, with_features
+from reconmil_core.jobs.dispatch import Job, Scheduler, close_idle_workers, dispatch
+from reconmil_core.jobs.features import Encoding
+from reconmil_core.jobs.finish import finish_run
+from reconmil_core.jobs.inputs import PathLike
+from reconmil_core.jobs.ledger import key_of
+from reconmil_core.jobs.outcome import log_warnings
+from reconmil_core.jobs.run_folder import (
+    ROLES_FILE,
+    RunState,
+    checkpoint_folder,
+    claim_run,
+    write_state,
+)
+from reconmil_core.models.reconmil import ARCHITECTURES
+from reconmil_core.slides.regions import negative_class
+from reconmil_core.training.checkpoint import checkpoint_path
+from reconmil_core.training.loop import LEARNING_RATE, TICKS_PER_EPOCH, train_fold
+from reconmil_core.training.plan import Plan
+from reconmil_core.training.survey import survey
+
+
+def train(
+    table: PathLike | None = None,
+    *,
+    out: PathLike,
+    scheduler: Scheduler = None,
+    on_progress: OnProgress = ignore_progress,
+    **options: Any,
+) -> RunResult:
+    """Train into the folder `out`, or resume the same run there.
+
+    `options` are the fields of `CohortRequest` and `TrainRequest`, as `features="folder"`.
+    """
+    request = TrainRequest.from_options({"table": table, "out": out, **options})
+    return run_training(request, on_progress, scheduler)
+
+
+def run_training(
+    request: TrainRequest, on_progress: OnProgress = ignore_progress, scheduler: Scheduler = None
+) -> RunResult:
+    """If cancelled after the first epoch, write the best model so far and return it as stopped."""
+    if request.arch not in ARCHITECTURES:
+        raise UsageError(f"There is no --arch {request.arch}. Choose: {', '.join(ARCHITECTURES)}.")
+    device = list_devices("cpu" if scheduler is not None else request.device)[0]
+    checked = check_request(request, on_progress)
+    checked.cohort.raise_on_errors()
+    log_warnings(checked.cohort.findings)
+    state = RunState(command=request.command_line(), key=_run_key(request, checked.cohort))
+    with claim_run(request.out, state):
+        checked, plan = _prepare(request, checked, scheduler, on_progress)
+        stopped = False
+        try:
+            if scheduler is None:
+                _train_here(plan, device, on_progress)
+            else:
+                _train_on_cluster(plan, request.device, scheduler, on_progress)
+        except Cancelled:
+            if not checkpoint_path(plan.checkpoints, 0).exists():
+                raise
+            stopped = True
+
+        def report(progress: Progress) -> None:
+            with suppress(Cancelled):  # there is nothing left to stop but the saving
+                on_progress(progress)
+
+        result = finish_run(request, checked.cohort, plan, device, report, stopped=stopped)
+        trained = Split(tuple(plan.folds[: read_card(result.model).n_members]), ())
+        write_roles(request.out / ROLES_FILE, checked.cohort, trained, checked.parent_roles)
+        done = replace(state, finished=not stopped, model_sha256=sha256_of(result.model))
+        write_state(request.out, done)
+        if not stopped:
+            shutil.rmtree(plan.checkpoints, ignore_errors=True)
+    return result
+
+
+def train_one_fold(
+    item: int, upcoming: int | None, device: str, plan: Plan, on_progress: OnProgress
+) -> None:
+    train_fold(plan, item, device, on_progress)
+
+
+def _run_key(request: TrainRequest, cohort: Cohort) -> str:
+    """A run resumes only if this is the same. It may move, and change device."""
+
+    def stamp(path: Path | None) -> str | None:
+        return None if path is None else sha256_of(path)
+
+    cases = [
+        (repr(replace(case, path=Path(), annotation=None)), case.path.stat().st_size)
+        for case in cohort.cases
+    ]
+    annotations = [stamp(case.annotation) for case in cohort.cases]
+    splits = sorted(request.splits.glob("*.csv")) if request.splits else []
+    unplaced = replace(request.cohort, table=None, slides=None, features=None, annotations=None)
+    settings = replace(request, cohort=unplaced, out=Path("/"), splits=None, parent=None, device="")
+    return key_of(repr(settings), cases, annotations, [*map(stamp, splits)], stamp(request.parent))
+
+
+def _prepare(
+    request: TrainRequest, checked: Checked, scheduler: Scheduler, on_progress: OnProgress
+) -> tuple[Checked, Plan]:
+    parent = checked.parent
+    negative = negative_class(checked.cohort.classes, request.cohort.negative_class)
+    cohort, files = with_features(
+        checked.unsplit,
+        request.cohort,
+        _encoding(request, parent) if checked.cohort.has_slides else None,
+        device=request.device,
+        scheduler=scheduler,
+        on_progress=on_progress,
+    )
+    if cohort.findings != checked.unsplit.findings:  # slides were lost, so the folds are drawn anew
+        log_warnings(cohort.findings[len(checked.unsplit.findings) :])
+        checked = split_cohort(request, cohort, parent, checked.parent_roles)
+        checked.cohort.raise_on_errors()
+    if scheduler is None and list_devices(request.device) != ["cpu"]:
+        close_idle_workers()  # their encoders hold the GPU's memory
+    if parent is not None:
+        architecture = parent.architecture
+    elif cohort.has_slides or all(describe_bag(path).has_coords for path in files):
+        architecture = Architecture(name=request.arch, neighbours="grid")
+    else:
+        architecture = Architecture(name=request.arch, neighbours="sequence")
+    examples = make_examples(
+        cohort,
+        request.cohort,
+        files,
+        classes=cohort.classes,
+        negative_class=negative,
+        neighbours=architecture.neighbours,
+    )
+    assert checked.split is not None
+    plan = Plan(
+        task="regions" if request.cohort.table is None else cohort.task,
+        architecture=architecture,
+        examples=examples,
+        survey=survey(examples, parent, on_progress),
+        folds=checked.split.folds,
+        parent=request.parent,
+        head_only=request.head_only,
+        epochs=request.epochs,
+        patience=request.patience,
+        learning_rate=request.learning_rate or LEARNING_RATE,
+        seed=request.seed,
+        checkpoints=checkpoint_folder(request.out),
+    )
+    if plan.task == "regions":
+        _require_every_class(request, plan)
+    return checked, plan
+
+
+def _encoding(request: TrainRequest, parent: ModelCard | None) -> Encoding:
+    trust = request.trust_remote_code
+    if request.parent is not None and parent is not None:
+        recipe = recipe_for_model(request.parent, parent, request.encoder, trust)
+    else:
+        recipe = resolve_recipe(request.encoder or DEFAULT_ENCODER, trust_remote_code=trust)
+    return Encoding(recipe, request.cohort.slide_mpp, trust)
+
+
+def _require_every_class(request: TrainRequest, plan: Plan) -> None:
+    counts = plan.survey.n_labelled
+    missing = [
+        n for n, count in zip(plan.examples.classes, counts.sum(0), strict=True) if not count
+    ]
+    if missing or not all(counts[list(fold.train)].any() for fold in plan.folds):
+        raise TrainingError(
+            f"{request.cohort.annotations}: no tissue lies under the regions of "
+            f"{', '.join(missing) or 'some slides'}. Draw them over tissue."
+        )
+
+
+def _train_here(plan: Plan, device: str, on_progress: OnProgress) -> None:
+    n_folds, ticks_before = len(plan.folds), 0
+    for k in range(n_folds):
+
+        def report(progress: Progress, k: int = k, ticks_before: int = ticks_before) -> None:
+            # Folds to come are expected to last as long as those so far.
+            expected = (ticks_before + progress.total) * n_folds // (k + 1)
+            epoch = progress.done // TICKS_PER_EPOCH + (not progress.values)
+            on_progress(
+                Progress(
+                    progress.stage,
+                    ticks_before + progress.done,
+                    expected if progress.total else 0,
+                    {**progress.values, "fold": k, "n_folds": n_folds} if progress.values else {},
+                    detail=f"fold {k + 1} of {n_folds}" + f", epoch {epoch}" * bool(progress.total),
+                )
+            )
+
+        ticks_before += len(train_fold(plan, k, device, report).history) * TICKS_PER_EPOCH
+
+
+def _train_on_cluster(
+    plan: Plan, device: str, scheduler: Scheduler, on_progress: OnProgress
+) -> None:
+    job, folds = Job(f"{__name__}:train_one_fold", {"plan": plan}), range(len(plan.folds))
+    on_progress(Progress("Training folds", 0, len(folds)))
+    with closing(dispatch(job, folds, device=device, scheduler=scheduler)) as events:
+        for done, (k, outcome) in enumerate(events, start=1):
+            if isinstance(outcome, ReconMILError):
+                raise outcome
+            if not checkpoint_path(plan.checkpoints, k).exists():
+                raise TrainingError(
+                    f"{plan.checkpoints}: the cluster's workers do not see the same folder as "
+                    "this machine. Put the run on a file system that they share."
+                )
+            on_progress(Progress("Training folds", done, len(folds)))

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -20,7 +21,7 @@ from reconmil_core.bags.coords import own_dataset, read_grid, text_attribute, wr
 from reconmil_core.bags.limits import NotABag, bag_shape
 from reconmil_core.bags.pt import open_pt
 from reconmil_core.base.errors import FeatureFileError
-from reconmil_core.base.files import atomic_path
+from reconmil_core.base.files import atomic_path, cache_folder
 from reconmil_core.base.recipe import EncoderRecipe
 from reconmil_core.slides.geometry import PatchGrid
 
@@ -52,6 +53,7 @@ _DAMAGE = (
     pickle.UnpicklingError,
     zipfile.BadZipFile,
     zlib.error,
+    struct.error,
 )
 
 
@@ -69,7 +71,7 @@ class BagInfo:
 def write_bag(path: Path, bag: FeatureBag) -> None:
     with atomic_path(path) as partial, h5py.File(partial, "w") as file:
         features = file.create_dataset("features", data=bag.features)
-        features.attrs["name"] = path.stem
+        features.attrs.update(name=path.stem, crc32=_checksum(bag.features))
         if encoder := bag.recipe.name if bag.recipe else bag.foreign_encoder:
             features.attrs["encoder"] = encoder
         if bag.grid is not None:
@@ -77,7 +79,7 @@ def write_bag(path: Path, bag: FeatureBag) -> None:
             file["coords"].attrs["name"] = path.stem
         file.attrs.update(reconmil_format=FORMAT_VERSION, n_unreadable=bag.n_unreadable)
         if bag.recipe is not None:
-            file.attrs["recipe"] = msgspec.json.encode(bag.recipe).decode()
+            file.attrs["recipe"] = msgspec.json.encode(_recipe_to_store(bag.recipe, path)).decode()
         if bag.precision is not None:
             file.attrs["precision"] = bag.precision
 
@@ -120,6 +122,14 @@ def find_bags(paths: Iterable[Path]) -> list[Path]:
             found.append(path)
     unique = dict.fromkeys(found)
     return [p for p in unique if not (_is_pt(p) and any(twin in unique for twin in _twins(p)))]
+
+
+def _recipe_to_store(recipe: EncoderRecipe, path: Path) -> EncoderRecipe:
+    """A file that may be shared names a local encoder by its weights, not by the user's folder."""
+    folder = Path(recipe.source)
+    if recipe.weights_sha256 and folder.is_absolute() and not path.is_relative_to(cache_folder()):
+        return replace(recipe, source=folder.name)
+    return recipe
 
 
 def _bags_below(root: Path) -> Iterator[Path]:
@@ -219,8 +229,11 @@ def _read_h5(path: Path) -> FeatureBag:
         grid = read_grid(file)
         if grid is not None and grid.is_level0 and not coords.stated_side_px(file["coords"]):
             grid = _with_clam_side(path, grid)
+        features = dataset[()]
+        if "crc32" in dataset.attrs and dataset.attrs["crc32"] != _checksum(features):
+            raise NotABag("its features have changed since they were written. Extract them again.")
         return FeatureBag(
-            features=_as_float(dataset[()].reshape(info.n_patches, info.width)),
+            features=_as_float(features.reshape(info.n_patches, info.width)),
             grid=grid,
             recipe=info.recipe,
             precision=text_attribute(file, "precision"),
@@ -244,6 +257,10 @@ def _with_clam_side(path: Path, grid: PatchGrid) -> PatchGrid:
     with _companion(path, len(grid)) as file:
         side_px = None if file is None else coords.stated_side_px(file["coords"])
     return replace(grid, side_px=side_px or grid.side_px)
+
+
+def _checksum(features: NDArray) -> int:
+    return zlib.crc32(np.ascontiguousarray(features).data)
 
 
 def _as_float(features: NDArray) -> NDArray[np.floating]:

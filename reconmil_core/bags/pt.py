@@ -53,7 +53,11 @@ class _Array(_Record):
     pass
 
 
-class _Unpickler(pickle.Unpickler):
+# The C unpickler, and the bytearray opcode, fill as much memory as a few bytes ask for.
+class _Unpickler(pickle._Unpickler):
+    dispatch = pickle._Unpickler.dispatch.copy()
+    del dispatch[pickle.BYTEARRAY8[0]]
+
     def find_class(self, module: str, name: str) -> Any:
         match module.replace("numpy.core", "numpy._core"), name:
             case "torch", storage if storage in STORAGE_DTYPES:
@@ -106,7 +110,8 @@ def _stored_array(record: object, open_storage: Callable[[str], IO[bytes]]) -> S
         _, stored_shape, dtype, is_fortran, data = record.state
         shape = bag_shape(stored_shape)
         if dtype.args[0] in ("f2", "f4", "f8"):
-            values = np.frombuffer(data, dtype.state[1] + dtype.args[0])
+            byte_order = ">" if dtype.state[1] == ">" else "<"
+            values = np.frombuffer(data, byte_order + dtype.args[0])
             return StoredArray(shape, values.reshape(shape, order="F" if is_fortran else "C").copy)
     raise NotABag(f"does not hold an array of features. {NOT_AN_ARRAY}")
 

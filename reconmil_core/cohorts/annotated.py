@@ -13,7 +13,7 @@ from reconmil_core.base.requests import CohortRequest
 from reconmil_core.cohorts.cohort import Case, Findings, counted
 from reconmil_core.cohorts.inspection import Placement, report_unusable
 from reconmil_core.cohorts.names import slide_key
-from reconmil_core.slides.annotations import ANNOTATION_SUFFIXES, read_regions
+from reconmil_core.slides.annotations import ANNOTATION_SUFFIXES, UNCLASSIFIED, read_regions
 from reconmil_core.slides.regions import EXCLUDE, class_of_region, negative_class
 
 RegionCounts = Mapping[Case, Counter[str]]  # how many regions of each name a slide has
@@ -84,7 +84,7 @@ def classes_from_regions(counts: RegionCounts, request: CohortRequest) -> tuple[
     names = sorted({name for found in counts.values() for name in found})
     for name in names:
         target = class_of_region(name, classes, request.regions) or name
-        if target and target != EXCLUDE and target not in classes:
+        if target not in (EXCLUDE, UNCLASSIFIED, *classes):
             classes.append(target)
     negative = request.negative_class
     if request.complete_annotations and negative and not class_of_region(negative, classes, {}):
@@ -103,7 +103,7 @@ def map_regions(
     allowed = (*classes, EXCLUDE)
 
     def described(name: str) -> str:
-        return f"{name or '(no name)'} ({counted(totals[name], 'region')})"
+        return f"{name} ({counted(totals[name], 'region')})"
 
     findings.add(
         "note",

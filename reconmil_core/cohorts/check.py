@@ -52,6 +52,7 @@ def check_cohort(
             "error",
             f"{source}: no slide is left to use. Check the folder, and that the names of its "
             "files are those in the table or of the annotation files.",
+            [finding.text for finding in findings if finding.level == "warning"],
         )
     else:
         _count(cohort, request, findings)

@@ -24,6 +24,7 @@ TIME_NAMES = (
     *("followup", "months", "days"),
 )
 SITE_NAMES = ("site", "center", "centre", "hospital", "institution", "scanner")
+SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
 
 
 class Columns(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from reconmil_core.base.errors import CohortError
 from reconmil_core.cohorts.cohort import Cohort, Findings
-from reconmil_core.cohorts.columns import find_column, usual_column
+from reconmil_core.cohorts.columns import SPLIT_NAMES, find_column, usual_column
 from reconmil_core.cohorts.names import slide_key
 from reconmil_core.cohorts.partition import (
     Fold,
@@ -23,7 +23,6 @@ from reconmil_core.cohorts.table import read_table
 from reconmil_core.cohorts.values import parse_flag
 
 _FILE_NAME = re.compile(r"splits?_(\d+)(_bool)?\.(csv|tsv|xlsx)", re.IGNORECASE)
-_COLUMN_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
 
 # The subjects of findings.
 _UNKNOWN = "Names in the splits that are not in the cohort"
@@ -121,13 +120,13 @@ def _lookups(cohort: Cohort) -> list[dict[str, list[int]]]:
 def _read_names(path: Path) -> list[list[str]]:
     """The names under train, val and test."""
     frame = read_table(path)
-    columns = [usual_column(frame.columns, names) for names in _COLUMN_NAMES]
+    columns = [usual_column(frame.columns, names) for names in SPLIT_NAMES]
     if columns[0] is None or not any(columns[1:]):
         raise CohortError(
             f"{path}: needs the columns train, val and test, but has: {', '.join(frame.columns)}. "
             "List the slides or patients of each set under its name."
         )
-    parts = [[] if name is None else find_column(frame, name, path).tolist() for name in columns]
+    parts: list[list[str]] = [find_column(frame, c, path).tolist() if c else [] for c in columns]
     others = [name for name in frame if name not in columns]
     filled = [cell for part in parts for cell in part if cell]
     if others and all(parse_flag(cell) is not None for cell in filled):

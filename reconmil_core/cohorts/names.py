@@ -7,16 +7,23 @@ from collections.abc import Iterable
 
 from reconmil_core.slides.discovery import strip_known_extension
 
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _TCGA = re.compile(r"TCGA-([0-9A-Z]{2})-[0-9A-Z]{4}(?![0-9A-Z])", re.IGNORECASE)
 
 
 def tidy(text: str) -> str:
     """Without stray or invisible spaces, and with accents encoded one way."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split())
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def name_key(text: str) -> str:
     return tidy(text).casefold()
+
+
+def loose_key(label: str) -> str:
+    """The same for likely misspellings of one label. Signs count: "HER2-" is not "HER2"."""
+    text = unicodedata.normalize("NFKC", label).casefold().replace("our", "or")
+    return re.sub(r"[\s_]|(?<=[a-z])-(?=[a-z])|[.,;]$", "", text)
 
 
 def bare_slide_name(text: str) -> str:

@@ -89,7 +89,8 @@ def carve_val(
             # Evenly spaced ranks fill the split in proportion, after one of each stratum.
             is_first = rank == 0 and len(stratum) >= MIN_PER_CLASS
             ranked.append((0 if is_first else (rank + 0.5) / len(stratum), rng.random(), patient))
-    left, val = class_counts(pool), set()
+    left = class_counts(pool)
+    val: set[Patient] = set()
     size = max(round(VAL_SHARE * len(pool)), 2)
     for *_, patient in sorted(ranked, key=lambda entry: entry[:2]):
         if len(val) < size and all(left[name] > 1 for name in patient.classes):

@@ -1,5 +1,6 @@
 """From a table's cells to one row for each slide, with its patient and outcome."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from reconmil_core.base.requests import CohortRequest
 from reconmil_core.cohorts import values
 from reconmil_core.cohorts.cohort import Findings
 from reconmil_core.cohorts.columns import find_column, guess_columns, usual_column
-from reconmil_core.cohorts.names import bare_slide_name, tcga_patient, usual_spellings
+from reconmil_core.cohorts.names import bare_slide_name, loose_key, tcga_patient, usual_spellings
 from reconmil_core.cohorts.table import read_table
 
 TCGA_SITES = "tcga"
@@ -41,7 +42,6 @@ def wants_tcga_sites(request: CohortRequest) -> bool:
 def read_rows(table: Path, request: CohortRequest, findings: Findings) -> list[Row]:
     """The rows that name a slide, those without an outcome too."""
     frame = read_table(table, request.sheet)
-    numbers = frame.index.tolist()
 
     def cells(column: str | None) -> list[str]:
         return [""] * len(frame) if column is None else find_column(frame, column, table).tolist()
@@ -55,6 +55,10 @@ def read_rows(table: Path, request: CohortRequest, findings: Findings) -> list[R
             f"{table}: no column has a usual name for slides, such as slide_id. "
             f"Name it with --slide-column, from: {', '.join(frame.columns)}."
         )
+    is_named = find_column(frame, slide_column or patient_column or "", table) != ""
+    nameless = (f"row {number}" for number in frame.index[~is_named])
+    findings.add_if_any("warning", "Rows that name no slide", nameless, "They are left out.")
+    frame = frame[is_named]
     # Some tables repeat the slide's barcode as the patient's.
     patients = [tcga_patient(cell) or cell for cell in cells(patient_column)]
     patients = _one_spelling(patients, "Patients", findings)
@@ -63,7 +67,7 @@ def read_rows(table: Path, request: CohortRequest, findings: Findings) -> list[R
     names = map(bare_slide_name, cells(slide_column)) if slide_column else patients
     rows = [
         Row(number=number, name=name, is_patient=not slide_column, patient=patient, site=site)
-        for number, name, patient, site in zip(numbers, names, patients, sites, strict=True)
+        for number, name, patient, site in zip(frame.index, names, patients, sites, strict=True)
     ]
     if request.label is not None:
         rows = _with_labels(rows, cells(request.label), findings)
@@ -71,9 +75,6 @@ def read_rows(table: Path, request: CohortRequest, findings: Findings) -> list[R
         rows = _with_times(rows, cells(request.time), findings)
         rows = _with_events(rows, cells(request.event or request.censored), request, findings)
 
-    nameless = (f"row {row.number}" for row in rows if not row.name)
-    findings.add_if_any("warning", "Rows that name no slide", nameless, "They are left out.")
-    rows = [row for row in rows if row.name]
     if patient_column is not None:
         findings.add_if_any(
             "warning",
@@ -100,6 +101,15 @@ def _one_spelling(names: list[str], what: str, findings: Findings) -> list[str]:
 def _with_labels(rows: list[Row], cells: list[str], findings: Findings) -> list[Row]:
     labels = ["" if values.is_missing(c) else values.without_zero_decimals(c) for c in cells]
     labels = _one_spelling(labels, "Labels", findings)
+    alike = defaultdict(list)
+    for label in sorted(set(labels) - {""}):
+        alike[loose_key(label)].append(repr(label))
+    findings.add_if_any(
+        "warning",
+        "Labels that look like one class",
+        (" and ".join(group) for group in alike.values() if len(group) > 1),
+        "They count as separate classes until they are spelled alike.",
+    )
     return [replace(row, label=label or None) for row, label in zip(rows, labels, strict=True)]
 
 

@@ -17,6 +17,7 @@ from reconmil_core.base.errors import CohortError
 from reconmil_core.cohorts.columns import (
     PATIENT_NAMES,
     SLIDE_NAMES,
+    SPLIT_NAMES,
     guess_columns,
     repeat_name,
     usual_column,
@@ -106,7 +107,8 @@ def _check_size(n_rows: int, n_cells: int) -> None:
 
 
 def _numbered(rows: Iterable[list[str]]) -> Rows:
-    numbered, n_cells = {}, 0
+    numbered: Rows = {}
+    n_cells = 0
     for number, row in enumerate(rows, 1):
         n_cells += len(row)
         _check_size(len(numbered), n_cells)
@@ -131,7 +133,7 @@ def _fit(text: str, separator: str) -> tuple[bool, int, int]:
     """How well a separator splits the first lines. csv.Sniffer is misled by titles."""
     lines = text[:100_000].splitlines()[:ROWS_SAMPLED]
     rows = [row for row in csv.reader(lines, delimiter=separator) if len(row) > 1]
-    return any(map(_names_an_id, rows)), len(rows), sum(map(len, rows))
+    return any(map(_has_usual_names, rows)), len(rows), sum(map(len, rows))
 
 
 def _open_workbook(path: Path) -> CalamineWorkbook:
@@ -158,7 +160,9 @@ def _workbook_rows(path: Path, sheet: str | None) -> Rows:
                 )
             names = chosen[:1]
         sheets = {name: rows for name in names if (rows := _sheet_rows(workbook, name))}
-    with_ids = [name for name, rows in sheets.items() if _names_an_id(rows[_header_number(rows)])]
+    with_ids = [
+        name for name, rows in sheets.items() if _has_usual_names(rows[_header_number(rows)])
+    ]
     candidates = with_ids or list(sheets)
     if len(candidates) > 1:
         raise CohortError(
@@ -180,10 +184,11 @@ def _cell_text(cell: object) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def _names_an_id(row: list[str]) -> bool:
+def _has_usual_names(row: list[str]) -> bool:
     # "Case" alone is also a label, beside "control".
     names = [name for name in (*SLIDE_NAMES, *PATIENT_NAMES) if name != "case"]
-    return usual_column(row, names) is not None
+    n_split_columns = sum(usual_column(row, usual) is not None for usual in SPLIT_NAMES)
+    return usual_column(row, names) is not None or n_split_columns > 1
 
 
 def _header_number(rows: Rows) -> int:
@@ -193,7 +198,7 @@ def _header_number(rows: Rows) -> int:
         return 0
     widths = {number: sum(map(bool, row)) for number, row in sample.items()}
     usual_width = statistics.median_high(widths.values())
-    named = [n for n, row in sample.items() if widths[n] > 1 and _names_an_id(row)]
+    named = [n for n, row in sample.items() if widths[n] > 1 and _has_usual_names(row)]
     # An index column has no name.
     wide = [n for n, row in sample.items() if widths[n] + (not row[0]) >= usual_width]
     return (named or [n for n in wide if widths[n] > 1] or wide)[0]

@@ -219,3 +219,17 @@ def test_find_bags(tmp_path):
     for name in ("a.maps.h5", "._b.h5", "patches/a_patches.h5", "slide_features_titan/a.h5"):
         save_h5(tmp_path / name, coords=CELLS)
     assert find_bags([tmp_path, bags[0]]) == bags
+
+
+@pytest.mark.parametrize("saved", [TENSOR, FEATURES])
+@given(position=st.integers(0, 330), byte=st.integers(0, 255))
+def test_a_garbled_pickle_gives_a_bag_or_our_error(tmp_path_factory, saved, position, byte):
+    path = tmp_path_factory.getbasetemp() / "garbled.pt"
+    torch.save(saved, path, _use_new_zipfile_serialization=False)
+    content = bytearray(path.read_bytes())
+    content[position] = byte
+    path.write_bytes(content)
+    try:
+        assert read_bag(path).features.ndim == 2
+    except FeatureFileError as error:
+        assert "garbled.pt" in str(error)

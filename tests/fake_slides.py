@@ -4,6 +4,7 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import openslide
 import tifffile
 from PIL import Image
 
@@ -90,6 +91,40 @@ def corrupt_tile(path, row, column, *, level=0):
         file.write(bytes(count // 3))
 
 
+def openslide_pixels(path, level, corner_xy_px, size_xy):
+    """The reference: OpenSlide's own region, composited on white."""
+    with openslide.OpenSlide(path) as slide:
+        region = slide.read_region(tuple(map(int, corner_xy_px)), level, size_xy)
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", size_xy, "white"), region))[..., :3]
+
+
+def write_dicom(folder, rgb, *, names=("b.dcm", "a.dcm"), tile_px=128):
+    """A whole-slide series at 0.5 µm per pixel: a file a level, each half the size of the last."""
+    from pydicom import Dataset, uid
+    from pydicom.dataset import FileMetaDataset
+
+    folder.mkdir(parents=True, exist_ok=True)
+    series = uid.generate_uid()
+    for level, name in enumerate(names):
+        image = _shrink(rgb, 2**level)
+        file, measures, shared = Dataset(), Dataset(), Dataset()
+        file.file_meta = FileMetaDataset()
+        file.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+        file.SOPClassUID = uid.VLWholeSlideMicroscopyImageStorage
+        file.SOPInstanceUID, file.SeriesInstanceUID = uid.generate_uid(), series
+        file.ImageType = ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"]
+        file.DimensionOrganizationType = "TILED_FULL"
+        file.TotalPixelMatrixRows, file.TotalPixelMatrixColumns = image.shape[:2]
+        measures.PixelSpacing = [0.0005 * 2**level] * 2
+        shared.PixelMeasuresSequence = [measures]
+        file.SharedFunctionalGroupsSequence = [shared]
+        frames = np.array(list(_tiles(image, tile_px)))
+        file.set_pixel_data(frames, "RGB", 8, generate_instance_uid=False)
+        file.NumberOfFrames = len(frames)
+        file.save_as(folder / name, enforce_file_format=True)
+    return [folder / name for name in names]
+
+
 def _shrink(rgb, downsample):
     if downsample == 1:
         return rgb
@@ -113,12 +148,16 @@ def _codec_options(compression):
     return {"photometric": "rgb", **options.get(compression, {"compression": compression})}
 
 
-def _jpeg2000_tiles(image, tile_px):
+def _tiles(image, tile_px):
     padded = np.pad(image, [(0, -side % tile_px) for side in image.shape[:2]] + [(0, 0)])
     for y in range(0, image.shape[0], tile_px):
         for x in range(0, image.shape[1], tile_px):
-            tile = padded[y : y + tile_px, x : x + tile_px]
-            yield imagecodecs.jpeg2k_encode(tile, 40, codecformat="j2k", reversible=False)
+            yield padded[y : y + tile_px, x : x + tile_px]
+
+
+def _jpeg2000_tiles(image, tile_px):
+    for tile in _tiles(image, tile_px):
+        yield imagecodecs.jpeg2k_encode(tile, 40, codecformat="j2k", reversible=False)
 
 
 def _leica_xml(levels, corner_xy_px):

@@ -7,7 +7,7 @@ from tifffile import TiffFile
 
 from reconmil_core.slides.geometry import Box
 from reconmil_core.slides.openslide_source import OpenSlideSource
-from reconmil_core.slides.source import Level, Pixels, damaged_region, true_downsamples
+from reconmil_core.slides.source import Level, Pixels, true_downsamples, undecodable_tile
 from reconmil_core.slides.tiff_tiles import choose_decoder, sub_pages
 
 UM_PER_UNIT = {"µm": 1.0, "um": 1.0, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
@@ -38,8 +38,7 @@ class SubImagePyramidSource(OpenSlideSource):
         if level < self._n_own_levels:
             return super().read(level, box)
         # A sub-image's tile comes here only after direct decoding has rejected it.
-        x, y = (round(position * self.levels[level].downsample) for position in box[:2])
-        raise damaged_region(self._path, (x, y), "a tile cannot be decoded")
+        raise undecodable_tile(self._path, self.levels[level], box)
 
 
 def ome_um_per_px_xy(xml: str) -> tuple[float, float] | None:

@@ -1,5 +1,7 @@
 """Choose the reader for a file, or say why there is none."""
 
+import logging
+import math
 import struct
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,15 +19,20 @@ from reconmil_core.slides.openslide_source import OpenSlideSource
 from reconmil_core.slides.source import COPY_AGAIN, Source
 from reconmil_core.slides.tiff_tiles import all_pages
 
+MAX_TILE_PX = 8192
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # What the libraries raise for a file that is not what its first bytes promise.
 DAMAGE_ERRORS = (
-    openslide.OpenSlideError, OSError, ValueError, LookupError, TypeError, SyntaxError, struct.error
+    openslide.OpenSlideError, OSError, ValueError, LookupError, ArithmeticError, TypeError,
+    SyntaxError, struct.error,
 )  # fmt: skip
 CONVERT = (
     "Export it as SVS, DICOM or tiled RGB TIFF with the scanner's software, "
     "or as OME-TIFF with QuPath."
 )
+
+# tifffile would print its own account of a damaged file beside ours.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def open_source(path: Path, resources: ExitStack) -> tuple[Source, TiffFile | None]:
@@ -98,10 +105,8 @@ def _open_tiff(path: Path, vendor: str | None, resources: ExitStack) -> TiffFile
     if vendor is None and first.is_tiled:  # OpenSlide takes every sound tiled TIFF.
         raise truncated
     pages = all_pages(tiff)
-    for page in pages:
-        ends = np.add(page.dataoffsets, page.databytecounts, dtype=np.int64)
-        if ends[np.array(page.databytecounts) > 0].max(initial=0) > tiff.filehandle.size:
-            raise truncated
+    if not all(_is_whole(page, tiff.filehandle.size) for page in pages):
+        raise truncated
     if vendor in (None, "generic-tiff", "aperio"):
         if max(page.imagewidth * page.imagelength for page in pages) > (
             first.imagewidth * first.imagelength
@@ -112,6 +117,17 @@ def _open_tiff(path: Path, vendor: str | None, resources: ExitStack) -> TiffFile
             )
         _check_brightfield(path, first)
     return tiff
+
+
+def _is_whole(page: TiffPage, file_bytes: int) -> bool:
+    counts = np.array(page.databytecounts, np.int64)
+    ends = np.array(page.dataoffsets, np.int64) + counts
+    # OpenSlide ends the whole process when it cannot allocate a tile.
+    has_sound_tiles = not page.is_tiled or (
+        max(page.tilewidth, page.tilelength) <= MAX_TILE_PX
+        and len(counts) >= math.prod(page.chunked)
+    )
+    return has_sound_tiles and ends[counts > 0].max(initial=0) <= file_bytes
 
 
 def _check_brightfield(path: Path, page: TiffPage) -> None:

@@ -38,7 +38,7 @@ class OpenSlideSource:
         )
         canvas = Box(0, 0, *handle.dimensions)._asdict()
         self.bounds_px = Box(
-            *(int(properties.get(f"openslide.bounds-{key}", canvas[key])) for key in canvas)
+            *(int(properties.get(f"openslide.bounds-{key}") or canvas[key]) for key in canvas)
         )
         colour = properties.get("openslide.background-color", "FFFFFF")
         red, green, blue = ImageColor.getrgb(f"#{colour}")[:3]

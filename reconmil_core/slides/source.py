@@ -38,6 +38,11 @@ class Level:
     tile_xy: tuple[int, int]
 
 
+def undecodable_tile(path: Path, level: Level, box: Box) -> UnreadableRegionError:
+    xy_px = (round(box.x * level.downsample), round(box.y * level.downsample))
+    return damaged_region(path, xy_px, "a tile cannot be decoded")
+
+
 class Source(Protocol):
     vendor: str
     levels: tuple[Level, ...]

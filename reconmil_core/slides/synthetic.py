@@ -61,7 +61,7 @@ def draw_slide(
     tissue = _blob(rng, size / 2, 0.41 * size, roughness=0.10)
     lesion = shapely.Polygon()
     if has_lesion:
-        radius_px = 0.365 * np.sqrt(tissue.area / np.pi)
+        radius_px = min(0.365 * np.sqrt(tissue.area / np.pi), 0.2 * size.min())
         centre = _points_in(rng, tissue.buffer(-1.05 * radius_px), 1)[0]
         lesion = _blob(rng, centre, np.full(2, radius_px), roughness=0.13) & tissue
 

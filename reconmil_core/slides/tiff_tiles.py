@@ -23,6 +23,8 @@ class TiffTiles:
 
     def __init__(self, page: TiffPage, decode: Decoder, file_lock: threading.Lock) -> None:
         self.decode = decode
+        # OpenSlide skips Deflate's checksum, so it would turn a tile that fails it into noise.
+        self.is_failure_final = page.compression in LOSSLESS
         self._file, self._file_lock = page.parent.filehandle, file_lock
         self._starts = np.array(page.dataoffsets, np.int64)
         self._ends = self._starts + page.databytecounts
@@ -103,7 +105,7 @@ def _decode_jpeg(header: bytes, data: memoryview, out: Pixels) -> None:
 
 
 def _decode_jpeg2000(data: memoryview, out: Pixels) -> None:
-    imagecodecs.jpeg2k_decode(data, numthreads=1, out=out)
+    imagecodecs.jpeg2k_decode(bytes(data), numthreads=1, out=out)
 
 
 def _decode_lossless(decode_segment: Callable, data: memoryview, out: Pixels) -> None:

@@ -17,6 +17,7 @@ from reconmil_core.slides.source import (
     UnreadableRegionError,
     fill,
     overlap,
+    undecodable_tile,
     window,
 )
 from reconmil_core.slides.tiff_tiles import DECODE_ERRORS, TiffTiles
@@ -35,9 +36,6 @@ class TileReader:
         self._cached_bytes = 0
         self._cache_lock = threading.Lock()
         self._pool = ThreadPoolExecutor(READ_THREADS, "slide")
-
-    def is_direct(self, level: int) -> bool:
-        return level in self._direct
 
     def n_columns(self, level: int) -> int:
         info = self.source.levels[level]
@@ -106,9 +104,13 @@ class TileReader:
         What a tile holds beyond the level's edge is undefined.
         """
         damaged = {}
+        is_final = level in self._direct and self._direct[level].is_failure_final
         for place in self._decode_directly(level, numbers, out):
+            box = self._tile_box(level, numbers[place])
             try:
-                self.read_uncached(level, self._tile_box(level, numbers[place]), out[place])
+                if is_final:
+                    raise undecodable_tile(self._path, self.source.levels[level], box)
+                self.read_uncached(level, box, out[place])
             except UnreadableRegionError as error:
                 damaged[place] = error
         return damaged
@@ -121,7 +123,7 @@ class TileReader:
     def _decode_directly(
         self, level: int, numbers: Sequence[int], out: Sequence[Pixels]
     ) -> list[int]:
-        """Returns the places of the tiles that are left for the source to read or to reject."""
+        """Returns the places of the tiles that it could not decode."""
         if (tiles := self._direct.get(level)) is None:
             return list(range(len(numbers)))
         left = []

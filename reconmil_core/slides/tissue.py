@@ -33,6 +33,7 @@ GREY_ALLOWANCE = 0.18  # the tint that shadows and dust may have, for each unit 
 BLACK = 0.2
 
 FAT_CELL_UM = 56
+MIN_FAT_UM = 200
 MIN_STROKE_UM = 250  # as the side of a square of the same area
 INK_RIM_UM = 56  # a stroke's blurred rim has the colour of a stain
 GAP_UM = 16  # cracks up to twice as wide are closed
@@ -40,7 +41,7 @@ MAX_HOLE_UM = 160  # fat cells and small lumens belong to the tissue
 MIN_FRAGMENT_UM = 50
 
 Mask = NDArray[np.bool_]
-Plane = NDArray[np.float32]
+Plane = NDArray[np.floating]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,7 +63,7 @@ def find_tissue(slide: Slide) -> TissueMask:
 
 def _segment(rgb: Pixels, pixel_um: float, background: Colour) -> Mask:
     planes = np.ascontiguousarray(rgb.transpose(2, 0, 1))  # (3, rows, columns)
-    texture = _local_range(planes[1]) / np.float32(255)
+    texture = _local_range(planes[1]).astype(np.float32) / 255
     is_textured = texture > MIN_TEXTURE
     is_unscanned = (planes == np.array(background, np.uint8)[:, None, None]).all(axis=0)
     glass = _glass_colour(planes, ~is_textured, is_unscanned)
@@ -75,7 +76,7 @@ def _segment(rgb: Pixels, pixel_um: float, background: Colour) -> Mask:
 
     # Dust goes first: closing the gaps between its specks would make fragments of them.
     is_tissue &= ~_is_small(is_tissue, MIN_FRAGMENT_UM / pixel_um)
-    is_tissue = ~_grow(~_grow(is_tissue, GAP_UM / pixel_um), GAP_UM / pixel_um)
+    is_tissue = _shrink(_grow(is_tissue, GAP_UM / pixel_um), GAP_UM / pixel_um)
     is_tissue |= _is_small(~is_tissue, MAX_HOLE_UM / pixel_um)
     return is_tissue & ~is_unscanned
 
@@ -107,7 +108,9 @@ def _is_fat(light: Plane, is_textured: Mask, pixel_um: float) -> Mask:
         skimage.filters.gaussian(plane, max(1, FAT_CELL_UM / pixel_um), truncate=2)
         for plane in (((red + blue) / 2 - green) * is_web, is_web.astype(np.float32))
     )
-    return (web_share > 0.5) & (pinkness > FAT_PINKNESS)
+    is_fat = (web_share > 0.5) & (pinkness > FAT_PINKNESS)
+    # Specks, and the edges of other things, pass that test too, but only narrowly.
+    return _grow(_shrink(is_fat, MIN_FAT_UM / 2 / pixel_um), MIN_FAT_UM / 2 / pixel_um)
 
 
 def _is_ink(light: Plane, texture: Plane) -> Mask:
@@ -134,6 +137,10 @@ def _grow(mask: Mask, radius: float) -> Mask:
         return mask
     side = 2 * max(1, round(radius)) + 1
     return skimage.morphology.dilation(mask, skimage.morphology.footprint_rectangle((side, side)))
+
+
+def _shrink(mask: Mask, radius: float) -> Mask:
+    return ~_grow(~mask, radius)
 
 
 def _is_small(mask: Mask, side: float) -> Mask:

@@ -27,7 +27,7 @@ from reconmil_core.encoders.weights import (
     require_file,
 )
 
-LOADING = Progress("Loading the encoder")
+LOADING = Progress("Loading the encoder", open_ended=True)
 
 
 class Normalise(nn.Module):
@@ -86,10 +86,11 @@ def load_published(
     source: str, files: ModelFiles, pooling: str | None, *, trust_remote_code: bool
 ) -> Pooled:
     """A model that its own configuration describes; with its usual pooling if none is given."""
+    missing: list[str] = []
     with explained(files.weights[0]):
         if is_timm(read_json(files.config)):
             name = f"local-dir:{files.weights[0].parent}"
-            model, missing = timm.create_model(name, pretrained=True, num_classes=0), []
+            model = timm.create_model(name, pretrained=True, num_classes=0)
         else:
             model, missing = _load_transformers(source, files, trust_remote_code)
     pooling = pooling or usual_pooling(model)

@@ -36,7 +36,7 @@ def export_graph(
 ) -> NDArray[np.float32]:
     """Return torch's features for `probe`. Weights past 2 GB go into files beside `path`."""
     network = load_network(recipe, trust_remote_code=trust_remote_code, on_progress=on_progress)
-    on_progress(Progress("Preparing the encoder, once"))
+    on_progress(Progress("Preparing the encoder, once", open_ended=True))
     model, pixels = FromPixels(network, recipe).eval(), torch.from_numpy(probe)
     with explained(recipe.source):
         expected = model(pixels).numpy()

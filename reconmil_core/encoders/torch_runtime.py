@@ -1,9 +1,9 @@
-"""Encodes on a GPU: raw patches go up as uint8, and are resized and encoded in half precision."""
+"""Encodes on a GPU: raw patches go up as uint8, and are resized there and encoded in float16."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -50,7 +50,7 @@ class TorchRuntime:
             load_network(recipe, trust_remote_code=trust_remote_code, on_progress=on_progress)
         )
         try:
-            self._network = network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._network = network.to(self._device, self._dtype, memory_format=torch.channels_last)
             self._normalise = Normalise(recipe).to(self._device)
             self._uploads = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
         except RuntimeError as error:
@@ -107,15 +107,18 @@ class TorchRuntime:
         return uploaded
 
     def _resize(self, pixels: Tensor) -> Tensor:
-        """As PIL does it: along rows, then columns, rounding to whole values after each."""
+        """As PIL does it: along rows, then columns, rounding to whole values after each.
+
+        In float32, since rounding twice, first to half precision, would brighten every patch.
+        """
         side_px = pixels.shape[1]
         if side_px not in self._resizers:
             weights = _resize_matrix(side_px, self.recipe)
-            self._resizers[side_px] = torch.tensor(weights).to(self._device, self._dtype)
+            self._resizers[side_px] = torch.tensor(weights).to(self._device)
         matrix = self._resizers[side_px]  # (input, side)
-        images = pixels.permute(0, 3, 1, 2).to(self._dtype, memory_format=torch.contiguous_format)
-        images = (images @ matrix.T).round_().clamp_(0, 255)  # (B, 3, side, input)
-        return (matrix @ images).round_().clamp_(0, 255)  # (B, 3, input, input)
+        images = pixels.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+        images = _to_levels(images @ matrix.T)  # (B, 3, side, input)
+        return _to_levels(matrix @ images)  # (B, 3, input, input)
 
     def _collect(self, launched: _Launched) -> NDArray[np.floating]:
         features = _wait_for(launched)
@@ -142,6 +145,11 @@ class TorchRuntime:
         )
 
 
+def _to_levels(values: Tensor) -> Tensor:
+    """Halves are common, and PIL rounds them up; `round` would darken a patch slightly."""
+    return values.add_(0.5).floor_().clamp_(0, 255)
+
+
 def _wait_for(launched: _Launched) -> NDArray[np.floating]:
     if launched.done is not None:
         launched.done.synchronize()
@@ -160,7 +168,7 @@ def _resize_matrix(side_px: int, recipe: EncoderRecipe) -> NDArray[np.float32]:
     return weights[recipe.margin_px : recipe.margin_px + recipe.input_px]
 
 
-def _fold_batch_norm(network: nn.Module) -> nn.Module:
+def _fold_batch_norm(network: nn.Module) -> Any:
     """Tracing also drops the layers that pooling never reaches."""
     if any(isinstance(module, nn.BatchNorm2d) for module in network.modules()):
         from torch.fx.experimental.optimization import fuse

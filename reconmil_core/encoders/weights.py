@@ -60,6 +60,10 @@ def is_timm(config: dict[str, Any]) -> bool:
 
 
 def find_model(source: str, on_progress: OnProgress, *, with_preprocessor: bool) -> ModelFiles:
+    if is_folder(source) and not Path(source).is_dir():
+        raise EncoderError(
+            f"{source}: no such folder. Name the folder that holds the model now with --encoder."
+        )
     weights = [require_file(source, WEIGHT_FILES, on_progress)]
     if weights[0].suffix == ".json":
         shards = sorted(set(read_json(weights[0]).get("weight_map", {}).values()))

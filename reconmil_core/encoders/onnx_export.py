@@ -40,6 +40,8 @@ def export_graph(
     model, pixels = FromPixels(network, recipe).eval(), torch.from_numpy(probe)
     with explained(recipe.source):
         expected = model(pixels).numpy()
+    # The exporter turns its log on whatever it is told, and on failure prints the whole graph.
+    model.register_forward_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
     try:
         # The tracing exporter needs no further package. It warns that shapes are fixed, as meant.
         with warnings.catch_warnings(action="ignore"):

@@ -1,4 +1,5 @@
 import hashlib
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -87,3 +88,4 @@ def hub(tmp_path, own_cache, monkeypatch):
     server.may_send.set()
     server.shutdown()
     server.server_close()
+    shutil.rmtree(tmp_path, ignore_errors=True)  # pytest would keep gigabytes of weights

@@ -87,7 +87,9 @@ def test_a_cache_that_cannot_be_written_is_explained(recipe, tmp_path, monkeypat
         lambda images: images * float(images.std()),  # tracing freezes the factor
     ],
 )
-def test_a_network_that_onnx_gets_wrong_runs_in_torch(recipe, own_cache, monkeypatch, caplog, step):
+def test_a_network_that_onnx_gets_wrong_runs_in_torch(
+    recipe, own_cache, monkeypatch, caplog, capfd, step
+):
     forward = onnx_export.Normalise.forward
     monkeypatch.setattr(
         onnx_export.Normalise, "forward", lambda self, images: step(forward(self, images))
@@ -95,6 +97,7 @@ def test_a_network_that_onnx_gets_wrong_runs_in_torch(recipe, own_cache, monkeyp
     encoder = load_encoder(recipe, "cpu")
     assert isinstance(encoder, TorchRuntime)
     assert "ONNX Runtime cannot run it" in caplog.text
+    assert capfd.readouterr().out == ""
     assert not list(own_cache.glob("*/*"))
 
 

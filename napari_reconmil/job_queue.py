@@ -49,6 +49,10 @@ class JobQueue(QObject):
         self._timer = QTimer(self, interval=POLL_MS)
         self._timer.timeout.connect(self._deliver)
 
+    @property
+    def is_idle(self) -> bool:
+        return self.running is None and not self._waiting
+
     def submit(self, job: Job) -> Job:
         """The job starts from the event loop, so the caller can connect to it first."""
         if not self._is_closed:
@@ -58,7 +62,7 @@ class JobQueue(QObject):
 
     def warm_up(self) -> None:
         """Load the worker's libraries before they are needed."""
-        if self.worker.pid is None and self.running is None and not self._waiting:
+        if self.worker.pid is None and self.is_idle:
             self.submit(Job(WARM_UP, "the start-up", {}))
 
     def cancel(self, job: Job) -> None:

@@ -11,6 +11,7 @@ from napari import Viewer
 from napari.layers import Image
 from qtpy.QtCore import QObject, QTimer, Signal
 
+from napari_reconmil.placement import units_of
 from napari_reconmil.pyramid import Pyramid
 from napari_reconmil.region_layer import RegionLayer
 from napari_reconmil.slide_view import SlideView, pyramid_of, slide_layer_data
@@ -154,7 +155,7 @@ class OpenSlides(QObject):
         """One hidden layer in other units would take the units off the scale bar."""
         drawn = [regions.layer for regions in self._drawings.values() if regions.layer is not None]
         for layer in [*drawn, *(layer for view in self.views for layer in view.layers)]:
-            layer.units = ("um" if current.um_per_px else "px",) * 2
+            layer.units = units_of(current.um_per_px)
 
     def _follow_eye(self, view: SlideView) -> None:
         """Opening the eye of another slide's layer goes to that slide."""

@@ -5,6 +5,10 @@ from typing import Any
 from reconmil_core.slides.geometry import world_yx_um_from_px
 
 
+def units_of(um_per_px: float | None) -> tuple[str, str]:
+    return ("um", "um") if um_per_px else ("pixel", "pixel")  # "px" would be a 96th of an inch
+
+
 def placement(
     corner_xy_px: tuple[int, ...], cell_px: float, um_per_px: float | None
 ) -> dict[str, Any]:
@@ -17,5 +21,5 @@ def placement(
     return {
         "scale": (cell_px * world_per_px,) * 2,
         "translate": tuple(world_yx_um_from_px(centre_xy_px, world_per_px)),
-        "units": ("um" if um_per_px else "px",) * 2,
+        "units": units_of(um_per_px),
     }

@@ -57,6 +57,7 @@ class RegionLayer:
     def stop_drawing(self) -> None:
         if (layer := self.present) is not None:
             layer.mode = "pan_zoom"
+            layer.selected_data = set()
 
     def undo(self) -> None:
         if (layer := self.present) is not None and layer.nshapes:

@@ -15,6 +15,11 @@ from reconmil_core.cohorts.cohort import ITEMS_SHOWN, Cohort, Finding
 
 REST_MS = 400
 MAX_ITEMS = 2000
+VERDICTS = {
+    "error": "Not ready: see the check above",
+    "warning": "Ready, with warnings: see the check above",
+    "note": "Ready to train",
+}
 
 
 class CohortCheck(QWidget):
@@ -26,8 +31,8 @@ class CohortCheck(QWidget):
         self._job: Job | None = None
         self.cohort: Cohort | None = None
         self.bar, self.notice, self.findings = JobBar(session.jobs), Notice(), Slot()
-        self.heading = Text("Check", bold=True)
-        top = row(self.heading, button("Check again", self.run), stretch=0)
+        self.verdict = Text(bold=True)  # for the panel to place beside its Train button
+        top = row(Text("Check", bold=True), button("Check again", self.run), stretch=0)
         self.setLayout(column(top, self.bar, self.notice, self.findings))
         self._soon = QTimer(self, interval=REST_MS, singleShot=True)
         self._soon.timeout.connect(self.run)
@@ -53,15 +58,14 @@ class CohortCheck(QWidget):
         if self._job is not None:
             self._session.jobs.cancel(self._job)
         self._job = self.cohort = None
-        self.heading.setText("Check")
+        self.verdict.setText("Not checked yet")
         self.notice.say("")
         self.findings.hold(QWidget())
 
     def _show(self, result: tuple[Cohort, list[str]]) -> None:
         self.cohort, names = result
-        levels = {finding.level for finding in self.cohort.findings}
-        verdict = "ready, with warnings" if "warning" in levels else "ready to train"
-        self.heading.setText(f"Check: {'not ready' if 'error' in levels else verdict}")
+        levels = {finding.level for finding in self.cohort.findings} | {"note"}
+        self.verdict.setText(next(text for level, text in VERDICTS.items() if level in levels))
         self.findings.hold(holding(column(*map(_finding, self.cohort.findings))))
         self.checked.emit(self.cohort, names)
 
@@ -70,9 +74,10 @@ def _finding(finding: Finding) -> QWidget:
     notice = Notice()
     layout = column(notice)
     holder = holding(layout)
-    notice.say(str(finding), finding.level)
-    if len(finding.items) > ITEMS_SHOWN:
+    is_long = len(finding.items) > ITEMS_SHOWN
+    notice.say(finding.text if is_long else str(finding), finding.level)
+    if is_long:
         listed = finding.items[:MAX_ITEMS]
-        title = f"Show {'all' if listed == finding.items else 'the first'} {len(listed):,}"
+        title = "Which ones" if listed == finding.items else f"The first {MAX_ITEMS:,}"
         layout.addWidget(folded(title, column(Text("\n".join(listed)))))
     return holder

@@ -1,14 +1,26 @@
 """Where a cohort's table, files and annotations are."""
 
+from itertools import islice
+
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
 
-from napari_reconmil.widgets.parts import Choice, PathField, column, folded, form, holding
+from napari_reconmil.widgets.parts import (
+    Choice,
+    NumberField,
+    PathField,
+    column,
+    folded,
+    form,
+    holding,
+)
 from napari_reconmil.widgets.region_mapping import RegionMapping
-from napari_reconmil.widgets.slide_picker import PixelSizeBox
 from napari_reconmil.widgets.table_form import TableForm
 from reconmil_core.base.errors import UsageError
 from reconmil_core.base.requests import CohortRequest
+from reconmil_core.slides.discovery import FEATURE_SUFFIXES, SLIDE_SUFFIXES
+
+FILES_GLANCED_AT = 200
 
 
 class CohortPage(QWidget):
@@ -17,15 +29,15 @@ class CohortPage(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.table = TableForm()
-        self.folder, self.kind = PathField("The folder of slides or features"), Choice()
+        self.folder, self.kind = PathField("Slides or features"), Choice()
         self.kind.offer({"Slides": "slides", "Feature files": "features"})
-        self.annotations = PathField("Optional: a folder of GeoJSON or XML")
+        self.annotations = PathField("Optional folder")
         self.mapping = RegionMapping()
         self.complete = QCheckBox("Tissue outside the regions is negative")
         self._about_regions = holding(column(self.mapping, self.complete))
         self._about_regions.hide()
-        self.negative = QLineEdit(placeholderText="found by its name, as normal is")
-        self.pixel_size = PixelSizeBox("only for slides that have none")
+        self.negative = QLineEdit(placeholderText="found by name, as normal is")
+        self.pixel_size = NumberField("Pixel size", "µm, for slides that have none")
         self.skip_missing = QCheckBox("Go on without unusable slides")
         files = form(
             {"Folder": self.folder, "It holds": self.kind, "Annotations": self.annotations}
@@ -39,11 +51,12 @@ class CohortPage(QWidget):
                 folded("More about the cohort", column(more, self.skip_missing)),
             )
         )
+        self.folder.chosen.connect(self._on_folder)
         self.annotations.chosen.connect(self._on_annotations)
         for signal in (
-            *(self.table.changed, self.folder.chosen, self.kind.activated, self.mapping.changed),
+            *(self.table.changed, self.kind.activated, self.mapping.changed),
             *(self.complete.toggled, self.skip_missing.toggled),
-            *(self.negative.textChanged, self.pixel_size.valueChanged),
+            *(self.negative.textChanged, self.pixel_size.textChanged),
         ):
             signal.connect(self.changed)
 
@@ -60,9 +73,19 @@ class CohortPage(QWidget):
         return CohortRequest(
             **options | {self.kind.currentData(): self.folder.path},
             negative_class=self.negative.text().strip() or None,
-            slide_mpp=self.pixel_size.um_per_px,
+            slide_mpp=self.pixel_size.number(),
             skip_missing=self.skip_missing.isChecked(),
         )
+
+    def _on_folder(self) -> None:
+        """Propose what it holds from a glance, since searching a network drive can take minutes."""
+        if (folder := self.folder.path) is not None:
+            names = [path.name.lower() for path in islice(folder.glob("*"), FILES_GLANCED_AT)]
+            if any(name.endswith(SLIDE_SUFFIXES) for name in names):
+                self.kind.pick("slides")
+            elif any(name.endswith(FEATURE_SUFFIXES) for name in names):
+                self.kind.pick("features")
+        self.changed.emit()
 
     def _on_annotations(self) -> None:
         self._about_regions.setVisible(self.annotations.path is not None)

@@ -9,8 +9,7 @@ from qtpy.QtWidgets import QDialog, QListWidget, QListWidgetItem, QWidget
 from napari_reconmil.map_layers import in_reading_order
 from napari_reconmil.places import fresh_folder
 from napari_reconmil.session import Session
-from napari_reconmil.widgets.parts import Notice, PathField, button, column, form, row
-from napari_reconmil.widgets.slide_picker import PixelSizeBox
+from napari_reconmil.widgets.parts import Notice, NumberField, PathField, button, column, form, row
 from reconmil_core.base.errors import UsageError
 from reconmil_core.maps.export import FORMATS
 from reconmil_core.maps.scales import style_of
@@ -37,7 +36,7 @@ class ExportDialog(QDialog):
             orientation="horizontal",
         )
         self.folder = PathField("The folder of slides; its subfolders are searched too")
-        self.pixel_size = PixelSizeBox("only for slides that have none")
+        self.pixel_size = NumberField("Pixel size", "µm, for slides that have none")
         self.maps = QListWidget(maximumHeight=150)
         self._offer_maps(in_reading_order(card.map_names))
         boxes = [CheckBox(name=it, text=FORMAT_TITLES[it], value=it == "png") for it in FORMATS]
@@ -98,4 +97,4 @@ class ExportDialog(QDialog):
             return self._view.slide.path, self._view.slide_mpp()
         if self.folder.path is None:
             raise UsageError("Choose the folder of slides.")
-        return self.folder.path, self.pixel_size.um_per_px
+        return self.folder.path, self.pixel_size.number()

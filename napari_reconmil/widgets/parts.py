@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from qtpy.QtCore import QSize, Qt, QUrl, Signal
-from qtpy.QtGui import QDesktopServices, QWheelEvent
+from qtpy.QtCore import QEvent, QObject, QSize, Qt, QUrl, Signal
+from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import (
     QComboBox,
     QFileDialog,
@@ -22,13 +22,12 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
-from superqt import QCollapsible
 
 from napari_reconmil.widgets.wording import in_panel_words
-from reconmil_core.base.errors import ReconMILError
+from reconmil_core.base.errors import ReconMILError, UsageError
 
 PANEL_WIDTH_PX = 350
-LABEL_WIDTH_PX = 72
+LABEL_WIDTH_PX, FORM_LABEL_WIDTH_PX = 56, 86
 SPACING_PX = 6
 
 Level = Literal["note", "warning", "error"]
@@ -89,6 +88,7 @@ class PathField(QWidget):
         super().__init__()
         self._hint, self._filter = hint, file_filter
         self._edit = QLineEdit(placeholderText=hint)
+        self._edit.setToolTip(tooltip(hint))
         self._edit.editingFinished.connect(self._on_edited)
         self.setLayout(row(self._edit, button("Browse…", self._browse), stretch=0))
 
@@ -120,12 +120,13 @@ class PathField(QWidget):
 
 
 class Choice(QComboBox):
-    """A drop-down that never widens its panel, and ignores a wheel that scrolls past it."""
+    """A drop-down that never widens its panel."""
 
     def __init__(self) -> None:
         super().__init__()
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.setMinimumContentsLength(6)
+        ignore_wheel(self)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
 
     def offer(self, choices: Mapping[str, object], chosen: object = None) -> None:
@@ -141,8 +142,27 @@ class Choice(QComboBox):
         self.setCurrentIndex([self.itemData(n) for n in range(self.count())].index(value))
         self.activated.emit(self.currentIndex())
 
-    def wheelEvent(self, event: QWheelEvent) -> None:
-        event.ignore()
+
+class NumberField(QLineEdit):
+    """May be left empty, where any default would be a guess."""
+
+    def __init__(self, name: str, hint: str) -> None:
+        super().__init__(placeholderText=hint)
+        self._name = name
+
+    def number(self) -> float | None:
+        text = self.text().strip()
+        try:
+            return float(text.replace(",", ".")) if text else None
+        except ValueError:
+            raise UsageError(f"“{self._name}” is {text}, which is not a number.") from None
+
+
+class _WheelFilter(QObject):
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if is_wheel := event.type() == QEvent.Type.Wheel:
+            event.ignore()
+        return is_wheel
 
 
 class Slot(QWidget):
@@ -159,6 +179,7 @@ class Slot(QWidget):
         self.held.hide()
         self.held.deleteLater()  # it may be sending the signal that led here
         self.held = widget
+        widget.show()
 
 
 class Panel(QScrollArea):
@@ -214,7 +235,7 @@ def form(rows: dict[str, QWidget | QLayout]) -> QFormLayout:
     layout.setSpacing(SPACING_PX)
     layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
     for label, field in rows.items():
-        layout.addRow(side_label(label), field)
+        layout.addRow(QLabel(label, minimumWidth=FORM_LABEL_WIDTH_PX), field)
     return layout
 
 
@@ -224,14 +245,24 @@ def holding(layout: QLayout) -> QWidget:
     return widget
 
 
-def folded(title: str, layout: QLayout) -> QCollapsible:
-    fold = QCollapsible(title)
-    fold.setDuration(0)
-    fold.addWidget(holding(layout))
-    fold.layout().setContentsMargins(0, 0, 0, 0)
-    fold.content().layout().setContentsMargins(0, 0, 0, 0)
-    fold.collapse(animate=False)
+def folded(title: str, layout: QLayout) -> QWidget:
+    """A heading that opens `layout` when it is clicked."""
+    content, heading = holding(layout), QPushButton(checkable=True)
+    heading.setStyleSheet("QPushButton { background: none; text-align: left; padding: 2px }")
+
+    def show(is_open: bool) -> None:
+        heading.setText(f"{'▼' if is_open else '►'} {title}")
+        content.setVisible(is_open)
+
+    fold = holding(column(heading, content))
+    heading.toggled.connect(show)
+    show(False)
     return fold
+
+
+def ignore_wheel(widget: QWidget) -> None:
+    """Or scrolling a panel would change the settings that pass under the mouse."""
+    widget.installEventFilter(_WheelFilter(widget))
 
 
 def tooltip(text: str) -> str:

@@ -106,8 +106,7 @@ class RegionsPage(QWidget):
         made = button(name, lambda: self._toggle(name))
         made.setCheckable(True)
         made.setIcon(QIcon(swatch))
-        purpose = "to leave out, such as folds and pen marks" if name == EXCLUDE else f"as {name}"
-        made.setToolTip(tooltip(f"Outline tissue {purpose}."))
+        made.setToolTip(tooltip(f"Outline tissue {_purpose(name)}."))
         self._grid.addWidget(made, *divmod(len(self.buttons), BUTTONS_PER_ROW))
         self.buttons[name] = made
 
@@ -142,7 +141,11 @@ class RegionsPage(QWidget):
             "Click a name, then outline such tissue on the slide. Do so for two kinds or more, "
             "and press Train."
             if drawing is None
-            else f"Drag the mouse around {'tissue to leave out' if drawing == EXCLUDE else drawing}"
+            else f"Drag the mouse around tissue {_purpose(drawing)}"
             ". Scroll to zoom. To move the slide, click the name again."
         )
         self.mapping.offer(list(counts), [it for it in counts if it != EXCLUDE])
+
+
+def _purpose(name: str) -> str:
+    return "to leave out, such as folds and ink" if name == EXCLUDE else f"that is {name}"

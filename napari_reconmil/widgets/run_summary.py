@@ -18,10 +18,9 @@ class RunSummary(QWidget):
         self.curves, self.notice = Curves(training), Notice()
         self.use_button = button("Use this model", self._use)
         self.report_button = button("Open the report", self._open_report)
-        self._buttons = holding(row(self.use_button, self.report_button))
-        self.setLayout(
-            column(self.heading, self.curves, self.summary, self.notice, self._buttons, self.saved)
-        )
+        # For the panel to place where they need no scrolling to.
+        self.buttons = holding(row(self.use_button, self.report_button))
+        self.setLayout(column(self.heading, self.summary, self.curves, self.notice, self.saved))
         self.hide()
         training.changed.connect(self._refresh)
         self._refresh()
@@ -32,7 +31,6 @@ class RunSummary(QWidget):
             return
         self.summary.say("" if result is None else "\n".join(result.summary))
         self.saved.say("" if result is None else f"Saved in {result.out}")
-        self._buttons.setVisible(result is not None)
         if training.error is not None:
             self.notice.error(training.error)
         else:

@@ -2,26 +2,23 @@
 
 from pathlib import Path
 
-from qtpy.QtWidgets import QDoubleSpinBox, QFileDialog, QWidget
+from qtpy.QtWidgets import QFileDialog, QLabel, QWidget
 
 from napari_reconmil.open_slides import OpenSlides
 from napari_reconmil.pyramid import open_pyramid
-from napari_reconmil.widgets.parts import Choice, Notice, button, column, holding, row, side_label
-from reconmil_core.slides.discovery import SLIDE_SUFFIXES
+from napari_reconmil.widgets.parts import (
+    Choice,
+    Notice,
+    NumberField,
+    button,
+    column,
+    holding,
+    row,
+    side_label,
+)
+from reconmil_core.base.errors import UsageError
+from reconmil_core.slides.discovery import IMAGE_SUFFIXES, SLIDE_SUFFIXES
 from reconmil_core.slides.slide import MAX_UM_PER_PX, MIN_UM_PER_PX
-
-
-class PixelSizeBox(QDoubleSpinBox):
-    """Starts empty, since any default would be a guess."""
-
-    def __init__(self, empty_text: str) -> None:
-        super().__init__(decimals=4, singleStep=0.25, suffix=" µm per pixel")
-        self.setRange(0, MAX_UM_PER_PX)
-        self.setSpecialValueText(empty_text)
-
-    @property
-    def um_per_px(self) -> float | None:
-        return self.value() or None
 
 
 class SlidePicker(QWidget):
@@ -31,9 +28,12 @@ class SlidePicker(QWidget):
         self.choice = Choice()
         self.choice.activated.connect(self._on_chosen)
         self.notice, self.question = Notice(), Notice()
-        self.pixel_size = PixelSizeBox("not given")
+        self.pixel_size = NumberField("Pixel size", "µm per pixel")
+        self.pixel_size.returnPressed.connect(self._apply_pixel_size)
         self.apply_button = button("Use this size", self._apply_pixel_size)
-        self._scale_row = holding(row(self.pixel_size, self.apply_button, stretch=0))
+        self._scale_row = holding(
+            row(QLabel("Pixel size"), self.pixel_size, self.apply_button, stretch=1)
+        )
         top = row(side_label("Slide"), self.choice, button("Open…", self._browse), stretch=1)
         self.setLayout(column(top, self.notice, self.question, self._scale_row))
         slides.current_changed.connect(self._refresh)
@@ -44,7 +44,8 @@ class SlidePicker(QWidget):
             self._slides.add(open_pyramid(path))
 
     def _browse(self) -> None:
-        view, patterns = self._slides.current, " ".join(f"*{it}" for it in SLIDE_SUFFIXES)
+        view = self._slides.current
+        patterns = " ".join(f"*{suffix}" for suffix in (*SLIDE_SUFFIXES, *IMAGE_SUFFIXES))
         start = "" if view is None else str(view.slide.path.parent)
         filters = f"Slides ({patterns});;All files (*)"
         if text := QFileDialog.getOpenFileName(self, "Open a slide", start, filters)[0]:
@@ -55,10 +56,11 @@ class SlidePicker(QWidget):
             self._slides.make_current(self._slides.views[index])
 
     def _apply_pixel_size(self) -> None:
-        if self.pixel_size.value() < MIN_UM_PER_PX:
-            self.notice.error(f"Type a pixel size from {MIN_UM_PER_PX:g} to {MAX_UM_PER_PX:g} µm.")
-        else:
-            self._slides.give_um_per_px(self.pixel_size.value())
+        with self.notice.reporting():
+            um_per_px = self.pixel_size.number()
+            if um_per_px is None or not MIN_UM_PER_PX <= um_per_px <= MAX_UM_PER_PX:
+                raise UsageError(f"Type a size from {MIN_UM_PER_PX:g} to {MAX_UM_PER_PX:g} µm.")
+            self._slides.give_um_per_px(um_per_px)
 
     def _refresh(self) -> None:
         views, view = self._slides.views, self._slides.current
@@ -68,7 +70,7 @@ class SlidePicker(QWidget):
         self.choice.setEnabled(bool(views))
         self.notice.say("")
         self._scale_row.setVisible(view is not None and view.slide.um_per_px is None)
-        self.pixel_size.setValue(0 if view is None else view.given_um_per_px or 0)
+        self.pixel_size.setText(str(view.given_um_per_px or "") if view is not None else "")
         question = (
             "This file does not give a believable pixel size. Type it here: about 0.5 µm for a "
             "20x scan, 0.25 µm for 40x."

@@ -7,6 +7,7 @@ from qtpy.QtWidgets import QAbstractItemView, QTableWidget, QTableWidgetItem, QW
 
 from napari_reconmil.widgets.parts import Choice, Notice, PathField, form
 from reconmil_core.base.errors import UsageError
+from reconmil_core.cohorts.rows import TCGA_SITES
 from reconmil_core.cohorts.table import WORKBOOK_SUFFIXES, guess_columns, read_table, sheet_names
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class TableForm(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.table = PathField("CSV or Excel, a row for each slide", file_filter=TABLE_FILTER)
+        self.table = PathField("CSV or Excel", file_filter=TABLE_FILTER)
         self.notice, self.preview = Notice(), _Preview()
         self.sheet, self.task, self.meaning = Choice(), Choice(), Choice()
         self.slide, self.patient, self.site = Choice(), Choice(), Choice()
@@ -92,9 +93,10 @@ class TableForm(QWidget):
     def _offer_columns(self, frame: "pd.DataFrame") -> None:
         guess, names = guess_columns(frame), {name: name for name in frame.columns}
         self.preview.show_frame(frame)
-        self.slide.offer({"(none)": None} | names, guess.slide)
-        self.patient.offer({"(none)": None} | names, guess.patient)
-        self.site.offer({"(none)": None} | names, guess.site)
+        for choice, usual in ((self.slide, guess.slide), (self.patient, guess.patient)):
+            # A column with a usual name is used even if none is named.
+            choice.offer(names if usual else {"(none)": None} | names, usual)
+        self.site.offer({"(none)": None, "(from TCGA barcodes)": TCGA_SITES} | names, guess.site)
         self.label.offer({"choose…": None} | names, guess.label)
         self.time.offer({"choose…": None} | names, guess.time)
         self.status.offer({"choose…": None} | names)

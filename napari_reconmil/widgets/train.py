@@ -56,7 +56,10 @@ class TrainWidget(QWidget):
         self.resume_button = button("Resume", session.training.resume, primary=True)
         self.notice = Notice()
         self.bar, self._map_bar = JobBar(session.jobs, "Stop"), JobBar(session.jobs)
-        footer = column(self.notice, self.bar, self._map_bar, self.train_button, self.resume_button)
+        footer = column(
+            *(self.notice, self.bar, self._map_bar, self.check.verdict),
+            *(self.train_button, self.resume_button, self.summary.buttons),
+        )
         footer.setContentsMargins(SPACING_PX, 0, SPACING_PX, SPACING_PX)
         layout = column(self.tabs, self.panel, footer)
         layout.setStretch(1, 1)
@@ -119,6 +122,8 @@ class TrainWidget(QWidget):
         self.regions.setVisible(tab == REGIONS)
         self.cohort.setVisible(tab == COHORT)
         self.check.setVisible(tab == COHORT)
+        self.check.verdict.setVisible(tab == COHORT)
+        self.summary.buttons.setVisible(tab == RESULT and result is not None)
         self.settings.setVisible(tab != RESULT)
         self.summary.setVisible(tab == RESULT)
         is_in_use = result is not None and model is not None and model.path == result.model

@@ -3,13 +3,22 @@
 from dataclasses import fields
 from pathlib import Path
 
-from magicgui.widgets import CheckBox, ComboBox, Container, FloatSpinBox, SpinBox
+from magicgui.widgets import CheckBox, ComboBox, Container, SpinBox
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QCheckBox, QWidget
+from qtpy.QtWidgets import QCheckBox, QLabel, QWidget
 
 from napari_reconmil.places import fresh_folder, unused
 from napari_reconmil.widgets.model_picker import MODEL_FILTER
-from napari_reconmil.widgets.parts import PathField, column, folded, form, tooltip
+from napari_reconmil.widgets.parts import (
+    FORM_LABEL_WIDTH_PX,
+    NumberField,
+    PathField,
+    column,
+    folded,
+    form,
+    ignore_wheel,
+    tooltip,
+)
 from reconmil_core.base.catalogue import CATALOGUE
 from reconmil_core.base.errors import UsageError
 from reconmil_core.base.requests import CohortRequest, TrainRequest
@@ -22,22 +31,25 @@ class TrainSettings(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.parent_model = PathField("Optional: a model to fine-tune", file_filter=MODEL_FILTER)
+        self.parent_model = PathField("Optional model", file_filter=MODEL_FILTER)
         self.head_only = QCheckBox("Train only its last layer")
         self.head_only.setToolTip(tooltip("Quicker, and safer with very few slides."))
-        self.out = PathField("A new folder for the model and its report")
+        self.out = PathField("A new folder")
         self._users_out: Path | None = None
-        self.splits = PathField("Optional: CLAM's or MambaMIL's")
+        self.splits = PathField("Optional folder")
+        self.learning_rate = NumberField("Learning rate", "default")
         self.advanced = _advanced()
-        self._form = form(
-            {"Start from": self.parent_model, "": self.head_only, "Save in": self.out}
-        )
+        self._form = form({"Fine-tune": self.parent_model, "": self.head_only, "Save in": self.out})
         self._form.setRowVisible(self.head_only, False)
-        more = column(self.advanced.native, form({"Given splits": self.splits}))
+        more = column(
+            self.advanced.native,
+            form({"Learning rate": self.learning_rate, "Given splits": self.splits}),
+        )
         self.setLayout(column(self._form, folded("Advanced settings", more)))
         self.parent_model.chosen.connect(self._on_parent)
         self.out.chosen.connect(self._on_out)
         self.head_only.toggled.connect(self.changed)
+        self.learning_rate.textChanged.connect(self.changed)
         self.splits.chosen.connect(self.changed)
         self.advanced.changed.connect(self._on_advanced)
         self.propose_out()
@@ -59,7 +71,8 @@ class TrainSettings(QWidget):
             splits=self.splits.path,
             parent=self.parent_model.path,
             head_only=self.parent_model.path is not None and self.head_only.isChecked(),
-            **options | {name: options[name] or None for name in ("learning_rate", "encoder")},
+            learning_rate=self.learning_rate.number(),
+            **options | {"encoder": options["encoder"] or None},
         )
 
     def _on_parent(self) -> None:
@@ -82,9 +95,6 @@ def _advanced() -> Container:
         return SpinBox(name=name, label=label, value=value, min=lowest, max=highest, tooltip=tip)
 
     encoders = [("default", ""), *((entry.title, name) for name, entry in CATALOGUE.items())]
-    rate = FloatSpinBox(name="learning_rate", label="Learning rate", min=0, max=1, step=1e-5)
-    rate.native.setDecimals(6)
-    rate.native.setSpecialValueText("default")
     container = Container(
         widgets=[
             ComboBox(name="encoder", label="Encoder", choices=encoders),
@@ -92,10 +102,13 @@ def _advanced() -> Container:
             CheckBox(name="group_by_site", text="Keep each site in one fold"),
             whole("epochs", "Most epochs", 1, 10_000, "Passes over the training slides."),
             whole("patience", "Patience", 1, 10_000, "Stop after this many epochs with no gain."),
-            rate,
             whole("seed", "Seed", 0, 2**31 - 1, "The same seed gives the same run on one CPU."),
             ComboBox(name="device", label="Device", choices=["auto", "cpu", "cuda", "mps"]),
         ]
     )
     container.margins = (0, 0, 0, 0)
+    for label in container.native.findChildren(QLabel):
+        label.setMinimumWidth(FORM_LABEL_WIDTH_PX)
+    for widget in container:
+        ignore_wheel(widget.native)
     return container

@@ -11,7 +11,7 @@ _FIELDS = {
     "--event": "1 means the event happened",
     "--features": "Feature files",
     "--folds": "Folds",
-    "--from": "Start from",
+    "--from": "Fine-tune",
     "--group-by-site": "Keep each site in one fold",
     "--head-only": "Train only its last layer",
     "--label": "Label",

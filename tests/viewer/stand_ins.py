@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from reconmil_core.base.card import METADATA_KEY, Architecture, FeatureSpace, ModelCard
 from reconmil_core.base.catalogue import CATALOGUE
-from reconmil_core.base.errors import SlideError
+from reconmil_core.base.errors import SlideError, TrainingError
 from reconmil_core.base.progress import Progress
 
 
@@ -71,3 +71,7 @@ def analyze(source, on_progress, **arguments):
 
 def warm_up(on_progress):
     pass
+
+
+def refuse(request, on_progress):
+    raise TrainingError("Not today.")

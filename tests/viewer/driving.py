@@ -1,0 +1,92 @@
+"""Use the viewer as a person would."""
+
+import time
+
+import numpy as np
+
+
+def pause(ms=30):
+    from qtpy.QtCore import QEventLoop, QTimer
+
+    loop = QEventLoop()
+    QTimer.singleShot(ms, loop.quit)
+    loop.exec()
+
+
+def wait_until(condition, limit_s=300):
+    """The limit only ends a test that would hang."""
+    end_s = time.monotonic() + limit_s
+    while not condition():
+        assert time.monotonic() < end_s, "it never happened"
+        pause()
+
+
+def texts(widget):
+    """All that its labels say, leaving out the hidden ones."""
+    from qtpy.QtWidgets import QLabel
+
+    return [label.text() for label in widget.findChildren(QLabel) if label.isVisibleTo(widget)]
+
+
+class Desk:
+    def __init__(self, viewer):
+        from napari_reconmil.session import Session
+
+        self.viewer, self.session = viewer, Session.of(viewer)
+        self.slides = self.session.slides
+        self.analyze, self.train = viewer.window.dock_widgets.values()
+
+    def clear(self):
+        self.viewer.layers.clear()
+        self.analyze.model.field.choose(None)
+        if self.session.training.job is not None:
+            self.train.bar.stop_button.click()
+        pause()
+        self.wait_for_jobs()
+
+    def open(self, path):
+        self.analyze.slide.open(path)
+        assert not self.analyze.slide.notice.text()
+        return self.slides.current
+
+    def run(self):
+        self.analyze.run_button.click()
+        self.wait_for_jobs()
+
+    def wait_for_jobs(self):
+        wait_until(lambda: self.session.jobs.is_idle)
+
+    def visible(self):
+        return {layer.name for layer in self.viewer.layers if layer.visible}
+
+    def look_at(self, centre_xy_px, screen_per_px, um_per_px):
+        camera = self.viewer.scene.camera
+        camera.center = tuple((np.array(centre_xy_px[::-1]) - 0.5) * um_per_px)
+        camera.zoom = screen_per_px / um_per_px
+
+    def picture(self):
+        """The canvas, once every layer has loaded what is in view."""
+        self.viewer.screenshot(flash=False)  # drawing is what asks for it
+        wait_until(lambda: all(layer.loaded for layer in self.viewer.layers if layer.visible))
+        pause()
+        return self.viewer.screenshot(flash=False)[..., :3].astype(int)
+
+    def outline(self, name, outline_xy_px):
+        """Click a name in the Train panel, and drag the mouse along an outline."""
+        from qtpy.QtCore import QPoint, Qt
+        from qtpy.QtTest import QTest
+
+        if not self.train.regions.buttons[name].isChecked():
+            self.train.regions.buttons[name].click()
+        pause()
+        camera, canvas = self.viewer.scene.camera, self.viewer.window._qt_viewer.canvas.native
+        xy_um = (np.array(outline_xy_px) - 0.5) * self.slides.current.um_per_px
+        middle = np.array([canvas.width(), canvas.height()]) / 2
+        on_screen = np.rint(middle + (xy_um - camera.center[:0:-1]) * camera.zoom).astype(int)
+        points = [QPoint(*point) for point in on_screen.tolist()]
+        QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=points[0])
+        for point in points:
+            QTest.mouseMove(canvas, point)
+            pause(40)  # napari drops moves that come faster
+        QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=points[-1])
+        pause()

@@ -1,0 +1,99 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from napari_reconmil import launch as launching
+from napari_reconmil.launch import has_display, launch
+from reconmil_core.base.errors import ModelFileError, ReconMILError, SlideError
+from tests.fake_slides import tissue_image, write_slide
+from tests.viewer.driving import wait_until
+from tests.viewer.stand_ins import write_card
+
+CLOSE_MID_JOB = """
+import sys
+from pathlib import Path
+import napari, psutil
+from qtpy.QtCore import QTimer
+from napari_reconmil import job_queue, session
+from napari_reconmil.launch import launch
+
+job_queue.WARM_UP = "tests.viewer.stand_ins:warm_up"
+session.ANALYZE = "tests.viewer.stand_ins:analyze"
+slide, model = map(Path, sys.argv[1:])
+
+def close_once_running():
+    if Path(f"{slide}.asked").exists():
+        print(len(psutil.Process().children()), napari.settings.get_settings().experimental.async_)
+        napari.current_viewer().window._qt_window.close()
+    else:
+        QTimer.singleShot(50, close_once_running)
+
+run = napari.run
+napari.run = lambda: (close_once_running(), run())
+launch(slide, model, run=True)
+print(len(psutil.Process().children()))
+"""
+
+
+@pytest.fixture
+def slide(tmp_path):
+    return write_slide(tmp_path / "a.svs", tissue_image(0, (512, 512)))
+
+
+def test_bad_files_are_refused_before_any_window(tmp_path, slide, monkeypatch):
+    monkeypatch.setattr(launching, "_new_viewer", lambda: pytest.fail("a window opened"))
+    with pytest.raises(ModelFileError, match=r"a\.svs"):
+        launch(slide, slide)
+    with pytest.raises(SlideError, match=r"absent\.svs"):
+        launch(tmp_path / "absent.svs", None)
+
+
+def test_no_display_is_a_message(slide, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    assert not has_display()
+    with pytest.raises(ReconMILError, match="reconmil export"):
+        launch(slide, None)
+
+
+@pytest.mark.parametrize("missing", ["napari", "qtpy.QtWidgets"])
+def test_a_headless_install_is_told_what_to_add(slide, monkeypatch, missing):
+    monkeypatch.setenv("DISPLAY", "unused")
+    monkeypatch.setenv("NAPARI_ASYNC", "1")
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(ReconMILError, match=r"napari-reconmil\[viewer\]"):
+        launch(slide, None)
+
+
+def test_closing_the_window_mid_job_ends_the_worker_and_saves_no_setting(
+    surroundings, slide, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("NAPARI_ASYNC")
+    monkeypatch.setenv("NAPARI_CONFIG", str(tmp_path / "settings.yaml"))
+    done = subprocess.run(
+        [sys.executable, "-c", CLOSE_MID_JOB, slide, write_card(tmp_path / "m.safetensors")],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert (done.returncode, done.stdout.split()) == (0, ["1", "True", "0"]), done.stderr
+    assert "Traceback" not in done.stderr
+    assert "async" not in (tmp_path / "settings.yaml").read_text()
+
+
+def test_a_viewer_that_napari_opened_takes_its_worker_with_it(surroundings, slide):
+    from napari import Viewer
+
+    viewer = Viewer()
+    _, analyze = viewer.window.add_plugin_dock_widget("napari-reconmil", "Analyze")
+    analyze.slide.open(slide)
+    worker = analyze.session.jobs.worker
+    wait_until(lambda: worker.pid)
+    pid = worker.pid
+    viewer.close()
+    wait_until(lambda: not psutil.pid_exists(pid), limit_s=30)

@@ -19,6 +19,7 @@ def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RECONMIL_CACHE", str(folder))
+        patch.setenv("RECONMIL_DATA", str(tmp_path_factory.mktemp("data")))
         yield folder
 
 

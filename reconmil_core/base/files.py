@@ -72,5 +72,10 @@ def _unwritable(path: Path, error: OSError) -> OutputError:
     )
 
 
+def data_folder() -> Path:
+    """For what the user made and, unlike the cache, cannot be computed again."""
+    return Path(os.environ.get("RECONMIL_DATA") or platformdirs.user_data_dir("napari-reconmil"))
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("RECONMIL_CACHE") or platformdirs.user_cache_dir("napari-reconmil"))

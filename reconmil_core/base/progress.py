@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,7 @@ class Progress:
     total: int = 0  # 0 when the stage's length is unknown
     values: Mapping[str, float] = field(default_factory=dict)  # training curves
     detail: str = ""  # what is being done within the stage
+    preview: Any = None  # a provisional result
     open_ended: bool = False  # a long silence, as in a download, is then no sign of a hang
 
 

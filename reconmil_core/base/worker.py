@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any
 
@@ -29,7 +30,8 @@ def inside_worker() -> bool:
 class Worker:
     """Starts on first use, and again after it has died. One call at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self._environment = environment or {}  # set in the process, over this one's
         self._process: subprocess.Popen[bytes] | None = None
         self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._cancelling = threading.Event()
@@ -83,12 +85,13 @@ class Worker:
         if self.pid is not None:
             return
         self.close()
+        search_path = os.pathsep.join(filter(None, sys.path))
         # -P keeps the working folder, which may be full of other people's files, off sys.path.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", _MAIN],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={**os.environ, **self._environment, "PYTHONPATH": search_path},
         )
         self._messages = queue.SimpleQueue()
         threading.Thread(target=_listen, args=(self._process, self._messages), daemon=True).start()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from reconmil_core.bags.files import read_bag
 from reconmil_core.base.card import ModelCard, read_card
+from reconmil_core.base.catalogue import recipe_for_peer
 from reconmil_core.base.devices import list_devices
 from reconmil_core.base.errors import FeatureFileError, UsageError
 from reconmil_core.base.files import sha256_of
@@ -66,10 +67,10 @@ class Analysis:
             with self.encoding.open(source) as slide:
                 yield slide
 
-    def identity(self, source: Path, slide: Slide | None) -> tuple[object, ...]:
+    def identity(self, source: Path, slide: Slide | None, *, damaged: bool) -> tuple[object, ...]:
         """All that decides the prediction."""
         if slide is not None and self.encoding is not None:
-            return self.model_sha256, self.encoding.identity(slide)
+            return self.model_sha256, self.encoding.identity(slide, damaged=damaged)
         try:
             return self.model_sha256, sha256_of(source)
         except OSError as error:
@@ -115,10 +116,12 @@ def recipe_for_model(
     if encoder is None:
         if own is None:
             known = card.features.foreign_encoder
+            likely = recipe_for_peer(known, width) if known else None
             raise UsageError(
                 f"{model}: was trained on another program's feature files ({width} wide"
                 f"{f', from {known}' if known else ''}), which do not record their recipe. "
-                "Name their encoder with --encoder, or give feature files."
+                f"Name their encoder with --encoder{f' {likely.name}' if likely else ''}, "
+                "or give feature files."
             )
         return own
     named = resolve_recipe(encoder, trust_remote_code=trust_remote_code)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from reconmil_core.base.devices import list_devices
+from reconmil_core.base.devices import list_devices, usable_cores
 from reconmil_core.base.errors import Cancelled, ReconMILError, UsageError, WorkerError
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.base.worker import Worker, inside_worker
@@ -86,9 +86,9 @@ def close_idle_workers() -> None:
 
 
 @contextmanager
-def _borrow_worker(device: str) -> Iterator[Worker]:
+def _borrow_worker(device: str, environment: Mapping[str, str] | None = None) -> Iterator[Worker]:
     settings = {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
-    worker, its_settings = _idle.pop(device, (Worker(), settings))
+    worker, its_settings = _idle.pop(device, (Worker(environment), settings))
     if its_settings != settings:
         worker.close()
     try:
@@ -171,7 +171,7 @@ def _on_cluster(
             for index, item in enumerate(items)
         }
         try:
-            for future in as_completed(futures):
+            for future in as_completed(futures, loop=client.loop):
                 try:
                     yield futures[future], future.result()
                 except KilledWorker:
@@ -214,8 +214,11 @@ def _on_cluster_worker(job: Job, item: Any, requested: str) -> Any:
     with _cluster_lock:
         free = _free_devices(requested)
     device = free.get()
+    # Dask limits libraries to one thread, but one job at a time should have every core; sums
+    # then also round as they do without Dask. Idle threads sleep, in case the machine is shared.
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(usable_cores()))
     try:
-        with _borrow_worker(device) as worker:
+        with _borrow_worker(device, threads | {"OMP_WAIT_POLICY": "PASSIVE"}) as worker:
             return job.run(worker, item, None, device, ignore_progress)
     finally:
         free.put(device)

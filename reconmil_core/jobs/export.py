@@ -92,7 +92,8 @@ def export_one(
 ) -> SlideResult:
     maps_path, entry = ledger.out / f"{item.slide_id}.maps.h5", ledger.read(item.slide_id)
     with analysis.open(item.source) as slide:
-        key = key_of(analysis.identity(item.source, slide))
+        damaged = bool(entry and entry.n_unreadable)
+        key = key_of(analysis.identity(item.source, slide, damaged=damaged))
         prediction = _read_back(maps_path) if entry is not None and entry.key == key else None
         was_current = prediction is not None
         if entry is None or prediction is None:
@@ -104,9 +105,9 @@ def export_one(
                 remove_exports(ledger.out, item.slide_id, entry.exported_files)
                 ledger.forget(item.slide_id)
             write_maps(maps_path, prediction)
-            entry = ledger.new_entry(item, key)
+            key = key_of(analysis.identity(item.source, slide, damaged=prediction.n_unreadable > 0))
+            entry = ledger.new_entry(item, key, prediction.n_unreadable)
             entry.model, entry.outputs = analysis.model_sha256, dict(prediction.outputs)
-            entry.note = unreadable_note(prediction.n_unreadable)
             ledger.write(entry)
         missing = [name for name in formats if not _is_exported(entry, name, maps, ledger.out)]
         errors = _write_missing(prediction, slide, entry, ledger, maps, missing, on_progress)
@@ -116,7 +117,7 @@ def export_one(
         outputs=entry.outputs,
         files=(maps_path, *(ledger.out / name for name in entry.exported_files)),
         error=" ".join(errors) or None,
-        note=entry.note,
+        note=unreadable_note(entry.n_unreadable),
         was_current=was_current and not missing,
     )
 

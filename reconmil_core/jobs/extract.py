@@ -70,8 +70,8 @@ def cache_one(
     item: Item, upcoming: Item | None, device: str, encoding: Encoding, on_progress: OnProgress
 ) -> SlideResult:
     with encoding.open(item.source) as slide:
-        bag = slide_features(slide, encoding, device, on_progress, upcoming and upcoming.source)
-        files = (encoding.cache_path(slide, device),)
+        bag = slide_features(slide, encoding, device, on_progress, _source(upcoming))
+        files = (encoding.cache_path(slide, device, damaged=bag.n_unreadable > 0),)
     note = unreadable_note(bag.n_unreadable)
     return SlideResult(slide_id=item.slide_id, source=item.source, files=files, note=note)
 
@@ -89,22 +89,26 @@ def extract_one(
     if path.exists() and not is_whole and entry is None:
         raise OutputError(f"{path}: another program made it. Move it, or choose another folder.")
     with encoding.open(item.source) as slide:
-        key = key_of(encoding.identity(slide))
+        key = key_of(encoding.identity(slide, damaged=bool(entry and entry.n_unreadable)))
         was_current = is_whole and entry is not None and entry.key == key
         if entry is None or not was_current:
-            bag = slide_features(slide, encoding, device, on_progress, upcoming and upcoming.source)
+            bag = slide_features(slide, encoding, device, on_progress, _source(upcoming))
             ledger.forget(item.slide_id)
             write_bag(path, bag)
-            entry = ledger.new_entry(item, key)
-            entry.note = unreadable_note(bag.n_unreadable)
+            key = key_of(encoding.identity(slide, damaged=bag.n_unreadable > 0))
+            entry = ledger.new_entry(item, key, bag.n_unreadable)
             ledger.write(entry)
     return SlideResult(
         slide_id=item.slide_id,
         source=item.source,
         files=(path,),
-        note=entry.note,
+        note=unreadable_note(entry.n_unreadable),
         was_current=was_current,
     )
+
+
+def _source(item: Item | None) -> Path | None:
+    return None if item is None else item.source
 
 
 def _holds_our_features(path: Path) -> bool:

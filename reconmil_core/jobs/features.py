@@ -29,19 +29,27 @@ class Encoding:
     def open(self, path: Path) -> Slide:
         return Slide(path, um_per_px=self.slide_mpp)
 
-    def identity(self, slide: Slide) -> tuple[object, ...]:
+    def identity(self, slide: Slide, *, damaged: bool) -> tuple[object, ...]:
         """All that decides this slide's features, precision apart."""
         space = self.recipe.feature_space()
-        return slide.fingerprint(), space, slide.require_um_per_px(), TISSUE_VERSION
+        return _content(slide, damaged), space, slide.require_um_per_px(), TISSUE_VERSION
 
-    def cache_path(self, slide: Slide, device: str) -> Path:
+    def cache_path(self, slide: Slide, device: str, *, damaged: bool = False) -> Path:
         return cached_bag_path(
-            slide.fingerprint(),
+            _content(slide, damaged),
             self.recipe,
             precision=precision_on(device),
             um_per_px=slide.require_um_per_px(),
             tissue_version=TISSUE_VERSION,
         )
+
+
+def _content(slide: Slide, damaged: bool) -> str:
+    """A damaged copy can share a sound one's fingerprint, so it stands for itself alone."""
+    if not damaged:
+        return slide.fingerprint()
+    stat = slide.path.stat()
+    return f"{slide.fingerprint()} {stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
 @dataclass(frozen=True)
@@ -65,8 +73,9 @@ def slide_features(
     cache_path = encoding.cache_path(slide, device)
     with ExitStack() as stack:
         ahead = _take_read_ahead(slide.path, stack)
-        if (bag := read_cached(cache_path)) is not None:
-            return bag
+        for path in (cache_path, encoding.cache_path(slide, device, damaged=True)):
+            if (bag := read_cached(path)) is not None:
+                return bag
         # Imported late: a slide in the cache needs none of it.
         from reconmil_core.encoders.encode import encode, load_encoder, start_reading
         from reconmil_core.slides.tiling import lay_grid
@@ -86,14 +95,14 @@ def slide_features(
         if upcoming is not None:
             _ahead[upcoming] = _background.submit(_read_ahead, upcoming, encoding, encoder, device)
         bag = encode(encoder, reading, on_progress)
-    write_bag(cache_path, bag)
+    write_bag(encoding.cache_path(slide, device, damaged=bag.n_unreadable > 0), bag)
     return bag
 
 
 def unreadable_note(n_unreadable: int) -> str | None:
     if not n_unreadable:
         return None
-    return f"{n_unreadable:,} patches were left out because their tiles are corrupt."
+    return f"Patches left out because their tiles are corrupt: {n_unreadable:,}."
 
 
 def _take_read_ahead(path: Path, stack: ExitStack) -> _ReadAhead | None:

@@ -39,7 +39,7 @@ class Entry:
     key: str  # a hash of everything that decides the result
     model: str = ""
     outputs: dict[str, float] = field(default_factory=dict)
-    note: str | None = None
+    n_unreadable: int
     exports: dict[str, Export] = field(default_factory=dict)  # by format
 
     @property
@@ -56,9 +56,11 @@ class Ledger:
     def folder(self) -> Path:
         return self.out / BOOKKEEPING / self.kind
 
-    def new_entry(self, item: Item, key: str) -> Entry:
-        source = item.source
-        return Entry(slide_id=item.slide_id, place=_place(source), sample=_sample(source), key=key)
+    def new_entry(self, item: Item, key: str, n_unreadable: int) -> Entry:
+        place, sample = _place(item.source), _sample(item.source)
+        return Entry(
+            slide_id=item.slide_id, place=place, sample=sample, key=key, n_unreadable=n_unreadable
+        )
 
     def read(self, slide_id: str) -> Entry | None:
         """None if there is none, or it is damaged: the slide is then simply done again."""

@@ -5,6 +5,7 @@ import logging
 from reconmil_core.base.errors import OutputError
 from reconmil_core.base.results import BatchResult
 from reconmil_core.jobs.analyze import Analysis
+from reconmil_core.jobs.features import unreadable_note
 from reconmil_core.jobs.ledger import Ledger
 
 PREDICTIONS, FAILURES, INDEX = "predictions.csv", "failures.csv", "index.html"
@@ -63,7 +64,7 @@ def write_tables(result: BatchResult, ledger: Ledger, analysis: Analysis, *, ind
                 outputs=entry.outputs,
                 files=[*entry.exported_files, f"{entry.slide_id}.maps.h5"],
                 error=errors.get(entry.slide_id),
-                note=" ".join(filter(None, (entry.note, *cautions))) or None,
+                note=" ".join(filter(None, (unreadable_note(entry.n_unreadable), *cautions))),
             )
             for entry in entries
         ]

@@ -115,8 +115,14 @@ def _run_key(request: TrainRequest, cohort: Cohort) -> str:
     annotations = [stamp(case.annotation) for case in cohort.cases]
     splits = sorted(request.splits.glob("*.csv")) if request.splits else []
     unplaced = replace(request.cohort, table=None, slides=None, features=None, annotations=None)
-    settings = replace(request, cohort=unplaced, out=Path("/"), splits=None, parent=None, device="")
-    return key_of(repr(settings), cases, annotations, [*map(stamp, splits)], stamp(request.parent))
+    settings = vars(request) | {
+        "cohort": repr(unplaced),
+        "splits": [stamp(path) for path in splits],
+        "parent": stamp(request.parent),
+        "out": None,
+        "device": None,
+    }
+    return key_of(settings, cases, annotations)
 
 
 def _prepare(

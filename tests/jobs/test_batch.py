@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import psutil
+import pytest
+
+from reconmil_core.base.errors import Cancelled
+from reconmil_core.jobs import dispatch
+from reconmil_core.jobs.batch import Item, run_batch
+from reconmil_core.jobs.dispatch import Job
+
+
+def run(names, on_progress=lambda progress: None):
+    job = Job("tests.worker_jobs:slide", {}, silence_limit_s=3)
+    items = [Item(Path(f"{name}.svs"), name) for name in names]
+    done = run_batch("Working", job, items, device="auto", scheduler=None, on_progress=on_progress)
+    return {result.slide_id: result for _, result in done}
+
+
+def test_crashes_hangs_and_refusals_are_blamed_on_the_right_slide_and_the_rest_go_on():
+    reports = []
+    results = run(["a", "crash", "b", "refuse", "bug", "c", "hang"], reports.append)
+    errors = {name: result.error for name, result in results.items() if result.error}
+    assert set(errors) == {"crash", "refuse", "bug", "hang"}
+    assert "crash.svs: The worker process died" in errors["crash"]
+    assert "hang.svs: The worker process hung" in errors["hang"]
+    assert len(results) == 7
+    assert reports[-1].done == reports[-1].total
+
+
+def test_each_device_gets_a_worker_of_its_own(monkeypatch):
+    monkeypatch.setattr(dispatch, "list_devices", lambda requested: ["cuda:0", "cuda:1"])
+    results = run("abcdef")
+    dispatch.close_idle_workers()
+    workers = {(result.outputs["device"], result.outputs["pid"]) for result in results.values()}
+    assert len(results) == 6
+    assert sorted(device for device, _ in workers) == ["cuda:0", "cuda:1"]
+    assert len({pid for _, pid in workers}) == 2
+
+
+def test_cancelling_ends_the_worker():
+    pid = run("a")["a"].outputs["pid"]
+
+    def cancel(progress):
+        raise Cancelled
+
+    with pytest.raises(Cancelled):
+        run(["loop", "b"], cancel)
+    assert not psutil.pid_exists(pid)

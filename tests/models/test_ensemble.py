@@ -1,0 +1,127 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from safetensors import safe_open
+
+from reconmil_core.base.catalogue import CATALOGUE
+from reconmil_core.base.errors import FeatureFileError, ModelFileError
+from reconmil_core.models.feature_space import check_features
+from reconmil_core.models.file import load_model
+from tests.fake_cohorts import WIDTH, fake_bag
+
+
+@pytest.fixture(scope="module")
+def model(small_run):
+    return load_model(small_run.model)
+
+
+def test_the_maps_mean_what_they_say(model):
+    bag, _ = fake_bag(1000, kind=1)
+    prediction = model.predict(bag, "a")
+    maps, members = prediction.maps, [model.only([k]).predict(bag, "a") for k in range(3)]
+
+    def centred_logit(outputs):
+        return np.log(outputs["p_tumour"] / outputs["p_normal"]) / 2
+
+    bias = np.mean([member.head.bias.diff().item() / 2 for member in model.members])
+    logit = centred_logit(prediction.outputs)
+    assert logit == pytest.approx(np.mean([centred_logit(m.outputs) for m in members]), abs=1e-4)
+    assert maps["evidence/tumour"].sum() + bias == pytest.approx(logit, abs=1e-4)
+    assert maps["attention"].sum() == pytest.approx(1)
+    assert ((maps["gate"] > 0) & (maps["gate"] < 1)).all()
+    np.testing.assert_allclose(maps["score/tumour"], -maps["score/normal"], atol=1e-5)
+    spread = np.std([member.maps["score/tumour"] for member in members], axis=0, ddof=1)
+    np.testing.assert_allclose(maps["disagreement"], spread, atol=1e-5)
+    assert set(maps) == set(prediction.limits)
+
+
+def test_strange_tissue_is_unfamiliar(model):
+    bag, _ = fake_bag(1000)
+    bag.features[7] *= -1
+    unfamiliar = model.predict(bag, "a").maps["unfamiliar"]
+    assert np.median(unfamiliar) == pytest.approx(1, abs=0.4)
+    assert unfamiliar.argmax() == 7
+    assert unfamiliar[7] > model.card.limits["unfamiliar"][1]
+
+
+def test_the_order_of_rows_changes_nothing(model):
+    bag, _ = fake_bag(1000, kind=1)
+    shuffled = bag.take(np.random.default_rng(0).permutation(len(bag)))
+    assert model.predict(shuffled, "a").outputs == model.predict(bag, "a").outputs
+
+
+def test_the_file_names_nobody(small_run):
+    with safe_open(small_run.model, "numpy") as file:
+        header = json.dumps([file.metadata(), file.keys()])
+    assert not any(text in header for text in ("s00", "p00", small_run.out.parent.name))
+
+
+def rewritten(source, path, change_card=lambda card: None, change_tensors=lambda tensors: None):
+    with safe_open(source, "pt") as file:
+        card = json.loads(file.metadata()["reconmil"])
+    tensors = safetensors.torch.load_file(source)
+    change_card(card)
+    change_tensors(tensors)
+    safetensors.torch.save_file(tensors, path, {"reconmil": json.dumps(card)})
+
+
+BAD_FILES = {
+    "is not a ReconMIL model": [
+        lambda source, path: path.write_text("slide_id,label"),
+        lambda source, path: torch.save({"a": 1}, path),
+        lambda source, path: safetensors.torch.save_file({"a": torch.ones(1)}, path),
+        lambda source, path: path.write_bytes(source.read_bytes()[:-100]),
+    ],
+    "no such file": [lambda source, path: None],
+    "Upgrade": [
+        lambda *paths: rewritten(*paths, lambda card: card.update(format_version=2)),
+        lambda *paths: rewritten(*paths, lambda card: card["architecture"].update(name="new")),
+    ],
+    "do not match": [
+        lambda *paths: rewritten(*paths, lambda card: card["architecture"].update(width=10**6)),
+        lambda *paths: rewritten(*paths, lambda card: card.update(n_members=0)),
+        lambda *paths: rewritten(*paths, change_tensors=lambda t: t.pop("1.head.bias")),
+    ],
+    "not finite": [
+        lambda *paths: rewritten(*paths, change_tensors=lambda t: t["0.head.bias"].fill_(np.nan))
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("cause", "make"), [(cause, make) for cause, makers in BAD_FILES.items() for make in makers]
+)
+def test_a_bad_model_file_is_named_with_its_cause(small_run, tmp_path, cause, make):
+    make(small_run.model, tmp_path / "bad.safetensors")
+    with pytest.raises(ModelFileError, match=rf"bad\.safetensors: .*{cause}"):
+        load_model(tmp_path / "bad.safetensors")
+
+
+def test_foreign_features_must_look_like_the_training_ones(model, tmp_path):
+    bag, _ = fake_bag(1000, kind=1)
+    check_features(tmp_path, bag, model.card)
+    order = np.random.default_rng(0).permutation(WIDTH)
+    unit = bag.features / np.linalg.norm(bag.features, axis=1, keepdims=True)
+    for cause, other in [
+        ("statistics", replace(bag, features=bag.features[:, order])),
+        ("statistics", replace(bag, features=unit)),
+        ("have 8 features", replace(bag, features=bag.features[:, :8])),
+        ("256 µm wide", replace(bag, grid=replace(bag.grid, um_per_px=1.0))),
+        ("no coordinates", replace(bag, grid=None)),
+    ]:
+        with pytest.raises(FeatureFileError, match=cause):
+            check_features(tmp_path, other, model.card)
+
+
+def test_a_known_recipe_must_match_in_all_but_name_and_precision(model, tmp_path):
+    recipe = replace(CATALOGUE["resnet50"].recipe, width=WIDTH)
+    card = replace(model.card, features=replace(model.card.features, recipe=recipe))
+    bag = replace(fake_bag(0)[0], recipe=replace(recipe, name="mine"), precision="float16")
+    check_features(tmp_path, bag, card)
+    for other in (None, replace(recipe, side_um=256.0), replace(recipe, mean=(0.5, 0.5, 0.5))):
+        with pytest.raises(FeatureFileError, match="reconmil extract --encoder resnet50"):
+            check_features(tmp_path, replace(bag, recipe=other), card)

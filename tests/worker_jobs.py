@@ -1,0 +1,36 @@
+"""Jobs that misbehave on request, for tests of the worker and of batches."""
+
+import ctypes
+import os
+import time
+
+from reconmil_core.base.errors import SlideError
+from reconmil_core.base.progress import Progress
+from reconmil_core.base.results import SlideResult
+
+
+def act(what, on_progress):
+    print("chatter on standard output must not reach the pipe")
+    if what == "crash":
+        ctypes.string_at(0)
+    if what == "hang":
+        time.sleep(600)
+    if what == "refuse":
+        raise SlideError("a.svs: is bad.")
+    if what == "bug":
+        raise KeyError("oops")
+    while what == "loop":
+        on_progress(Progress("Looping"))
+        time.sleep(0.01)
+    if what == "download":
+        on_progress(Progress("Downloading", open_ended=True))
+        time.sleep(2.5)
+    return os.getpid()
+
+
+def slide(item, upcoming, device, on_progress):
+    """Does what the slide's name says. Reading a crashing slide ahead crashes too."""
+    if upcoming is not None and upcoming.slide_id == "crash":
+        act("crash", on_progress)
+    outputs = {"pid": act(item.slide_id, on_progress), "device": device}
+    return SlideResult(slide_id=item.slide_id, source=item.source, outputs=outputs)

@@ -5,8 +5,9 @@ import threading
 from collections import deque
 from typing import Any
 
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, Signal
 
+from napari_reconmil.timers import timer
 from reconmil_core.base.errors import Cancelled, ReconMILError, WorkerError
 from reconmil_core.base.progress import Progress
 from reconmil_core.base.worker import Worker
@@ -46,8 +47,7 @@ class JobQueue(QObject):
         self._waiting: deque[Job] = deque()
         self._reports: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._is_closed = False
-        self._timer = QTimer(self, interval=POLL_MS)
-        self._timer.timeout.connect(self._deliver)
+        self._timer = timer(self, self._deliver, POLL_MS, once=False)
 
     @property
     def is_idle(self) -> bool:

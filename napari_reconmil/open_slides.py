@@ -3,18 +3,18 @@
 All slides lie at the world's origin, so only the current one and its own layers are visible.
 """
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from napari import Viewer
 from napari.layers import Image
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, Signal
 
 from napari_reconmil.placement import units_of
 from napari_reconmil.pyramid import Pyramid
 from napari_reconmil.region_layer import RegionLayer
 from napari_reconmil.slide_view import SlideView, pyramid_of, slide_layer_data
+from napari_reconmil.timers import timer
 from reconmil_core.maps.prediction import Prediction
 
 REFRESH_MS = 500
@@ -36,9 +36,9 @@ class OpenSlides(QObject):
         self._is_switching = False
 
         # napari may be part way through a list of layers when it tells of one, so act after it.
-        self._sync_soon = self._timer(self._sync, 0, once=True)
-        self._fit_soon = self._timer(self._fit_outlines, ZOOM_REST_MS, once=True)
-        self._refresher = self._timer(self._refresh, REFRESH_MS, once=False)
+        self._sync_soon = timer(self, self._sync, 0, once=True)
+        self._fit_soon = timer(self, self._fit_outlines, ZOOM_REST_MS, once=True)
+        self._refresher = timer(self, self._refresh, REFRESH_MS, once=False)
         self._refresher.start()
         self._connections = [
             (viewer.layers.events.inserted, self._on_layers),
@@ -105,8 +105,8 @@ class OpenSlides(QObject):
         self.blockSignals(True)
         for event, callback in self._connections:
             event.disconnect(callback)
-        for timer in (self._sync_soon, self._fit_soon, self._refresher):
-            timer.stop()
+        for pending in (self._sync_soon, self._fit_soon, self._refresher):
+            pending.stop()
         for view in self.views:
             view.pyramid.close()
         self.views, self.current = [], None
@@ -186,8 +186,3 @@ class OpenSlides(QObject):
     def _refresh(self) -> None:
         if self.current is not None:
             self.current.follow_pyramid()
-
-    def _timer(self, slot: Callable[[], None], interval_ms: int, *, once: bool) -> QTimer:
-        timer = QTimer(self, interval=interval_ms, singleShot=once)
-        timer.timeout.connect(slot)
-        return timer

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ OVERVIEW_SIDE_PX = 4096  # at most; it is held in memory, and coarser levels com
 MAX_WAIT_PIXELS = 40_000_000  # an overview that needs more decoding fills in the background
 SKETCH_SAMPLES = 24  # along each side
 DAMAGED_GREY = 128
+MAX_READ_PIXELS = 500_000_000  # napari's layer controls can ask for all of level 0 at once
 
 
 class Pyramid:
@@ -58,9 +59,15 @@ class Pyramid:
             raise
 
     def read(self, factor: int, box: Box) -> Pixels:
+        if box.width * box.height > MAX_READ_PIXELS:
+            raise SlideError(
+                f"{self.slide.path}: {box.width:,} × {box.height:,} pixels are too many to hold "
+                "at once. Set the layer's resolution to Auto."
+            )
         if factor >= self._overview_factor:
             ratio = factor // self._overview_factor
-            part = self._overview[window(_scaled(box, ratio), Box(0, 0, 0, 0))]
+            x, y, width, height = _scaled(box, ratio)
+            part = self._overview[y : y + height, x : x + width]
             return np.asarray(Image.fromarray(part).reduce(ratio))
         with self._reading:
             if self._closed.is_set():  # napari's thread may still ask for a deleted layer
@@ -185,6 +192,9 @@ class PyramidLevel:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         return np.asarray(self[:], dtype)
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self  # for napari's Duplicate Layer; nothing can change it
 
 
 def _span(key: slice | int, length: int) -> tuple[int, int, slice | int]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from qtpy.QtCore import QTimer, Signal
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
 from napari_reconmil.job_queue import Job
 from napari_reconmil.session import Session
+from napari_reconmil.timers import timer
 from napari_reconmil.widgets.job_bar import JobBar
 from napari_reconmil.widgets.parts import Notice, Slot, Text, button, column, folded, holding, row
 from reconmil_core.base.errors import ReconMILError
@@ -34,8 +35,7 @@ class CohortCheck(QWidget):
         self.verdict = Text(bold=True)  # for the panel to place beside its Train button
         top = row(Text("Check", bold=True), button("Check again", self.run), stretch=0)
         self.setLayout(column(top, self.bar, self.notice, self.findings))
-        self._soon = QTimer(self, interval=REST_MS, singleShot=True)
-        self._soon.timeout.connect(self.run)
+        self._soon = timer(self, self.run, REST_MS, once=True)
 
     def run_soon(self) -> None:
         self._forget()

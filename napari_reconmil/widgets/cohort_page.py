@@ -3,12 +3,13 @@
 from itertools import islice
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
+from qtpy.QtWidgets import QCheckBox, QWidget
 
 from napari_reconmil.widgets.parts import (
     Choice,
     NumberField,
     PathField,
+    TextField,
     column,
     folded,
     form,
@@ -36,7 +37,7 @@ class CohortPage(QWidget):
         self.complete = QCheckBox("Tissue outside the regions is negative")
         self._about_regions = holding(column(self.mapping, self.complete))
         self._about_regions.hide()
-        self.negative = QLineEdit(placeholderText="found by name, as normal is")
+        self.negative = TextField("found by name, as normal is")
         self.pixel_size = NumberField("Pixel size", "µm, for slides that have none")
         self.skip_missing = QCheckBox("Go on without unusable slides")
         files = form(
@@ -70,8 +71,9 @@ class CohortPage(QWidget):
             options["annotations"] = self.annotations.path
             options["regions"] = self.mapping.mapping
             options["complete_annotations"] = self.complete.isChecked()
+        options[self.kind.currentData()] = self.folder.path
         return CohortRequest(
-            **options | {self.kind.currentData(): self.folder.path},
+            **options,
             negative_class=self.negative.text().strip() or None,
             slide_mpp=self.pixel_size.number(),
             skip_missing=self.skip_missing.isChecked(),

@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 import pyqtgraph as pg
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
+from napari_reconmil.timers import timer
 from napari_reconmil.training import Training
 from napari_reconmil.widgets.parts import Text, column, row
 
@@ -26,8 +27,7 @@ class Curves(QWidget):
         for title in (self._loss_title, self._score_title):
             title.setAlignment(Qt.AlignmentFlag.AlignHCenter)
         self.setLayout(column(plots, self._key))
-        self._soon = QTimer(self, interval=REDRAW_MS, singleShot=True)
-        self._soon.timeout.connect(self._draw)
+        self._soon = timer(self, self._draw, REDRAW_MS, once=True)
         training.epoch_ended.connect(self._draw_soon)
         training.changed.connect(self._draw)
         self.hide()

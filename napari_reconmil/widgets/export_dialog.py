@@ -28,16 +28,20 @@ class ExportDialog(QDialog):
 
     def __init__(self, session: Session, parent: QWidget) -> None:
         card = session.require_model().card
-        super().__init__(parent, windowTitle="Export heatmaps", minimumWidth=480)
+        super().__init__(parent)
+        self.setWindowTitle("Export heatmaps")
+        self.setMinimumWidth(480)
         self._session, self._view = session, session.slides.current
         self.source = RadioButtons(
             choices=[FOLDER] if self._view is None else [THIS_SLIDE, FOLDER],
-            value=FOLDER if self._view is None else THIS_SLIDE,
             orientation="horizontal",
         )
+        self.source.value = self.source.choices[0]
         self.folder = PathField("The folder of slides; its subfolders are searched too")
         self.pixel_size = NumberField("Pixel size", "µm, for slides that have none")
-        self.maps = QListWidget(maximumHeight=150)
+        self.maps = QListWidget()
+        self.maps.setMaximumHeight(150)
+        self._items: dict[str, QListWidgetItem] = {}
         self._offer_maps(in_reading_order(card.map_names))
         boxes = [CheckBox(name=it, text=FORMAT_TITLES[it], value=it == "png") for it in FORMATS]
         self.formats = Container(widgets=boxes, labels=False)
@@ -67,8 +71,7 @@ class ExportDialog(QDialog):
         maps = None if self._view is None else self._view.maps
         ticked = {"attention", "gate", None if maps is None else maps.shown}
         for name in names:
-            item = QListWidgetItem(style_of(name).title, self.maps)
-            item.setData(Qt.ItemDataRole.UserRole, name)
+            self._items[name] = item = QListWidgetItem(style_of(name).title, self.maps)
             item.setCheckState(Qt.CheckState.Checked if name in ticked else Qt.CheckState.Unchecked)
 
     def _show_folder_rows(self) -> None:
@@ -77,9 +80,8 @@ class ExportDialog(QDialog):
 
     def _export(self) -> None:
         with self.notice.reporting():
-            items = [self.maps.item(index) for index in range(self.maps.count())]
-            ticked = [item for item in items if item.checkState() == Qt.CheckState.Checked]
-            maps = [item.data(Qt.ItemDataRole.UserRole) for item in ticked]
+            ticked = Qt.CheckState.Checked
+            maps = [name for name, item in self._items.items() if item.checkState() == ticked]
             formats = [box.name for box in self.formats if box.value]
             if not maps or not formats:
                 raise UsageError("Tick at least one map and one format.")

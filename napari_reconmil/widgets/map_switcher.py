@@ -29,7 +29,7 @@ class ColourBar(QWidget):
         self.rgba = np.ascontiguousarray(np.rint(255 * colours), np.uint8)
         self.update()
 
-    def paintEvent(self, event: QPaintEvent) -> None:
+    def paintEvent(self, event: QPaintEvent | None) -> None:
         image = QImage(self.rgba.tobytes(), len(self.rgba), 1, QImage.Format.Format_RGBA8888).copy()
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), EOSIN)

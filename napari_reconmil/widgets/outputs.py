@@ -1,9 +1,9 @@
 """What the model says of the current slide as a whole."""
 
-from qtpy.QtWidgets import QGridLayout, QLabel, QProgressBar, QWidget
+from qtpy.QtWidgets import QGridLayout, QProgressBar, QWidget
 
 from napari_reconmil.open_slides import OpenSlides
-from napari_reconmil.widgets.parts import Notice, Slot, Text, column, holding
+from napari_reconmil.widgets.parts import Notice, Slot, Text, column, holding, side_label
 from reconmil_core.maps.prediction import Prediction
 
 MAX_ROWS = 5
@@ -51,14 +51,16 @@ def _bars(shares: dict[str, float]) -> QWidget:
     grid.setContentsMargins(0, 0, 0, 0)
     grid.setVerticalSpacing(3)
     for index, (name, share) in enumerate(shares.items()):
-        bar = QProgressBar(textVisible=False, maximum=1000)
+        bar = QProgressBar()
+        bar.setTextVisible(False)
+        bar.setMaximum(1000)
         bar.setValue(round(1000 * share))
         bar.setStyleSheet(
             "QProgressBar { max-height: 12px } QProgressBar::chunk { background: #4684e0 }"
         )
         grid.addWidget(Text(name), index, 0)
         grid.addWidget(bar, index, 1)
-        grid.addWidget(QLabel(_percent(share), minimumWidth=48), index, 2)
+        grid.addWidget(side_label(_percent(share)), index, 2)
     grid.setColumnStretch(0, 2)
     grid.setColumnStretch(1, 3)
     return holding(grid)

@@ -78,6 +78,12 @@ class Notice(Text):
             self.error(str(error))
 
 
+class TextField(QLineEdit):
+    def __init__(self, hint: str) -> None:
+        super().__init__()
+        self.setPlaceholderText(hint)
+
+
 class PathField(QWidget):
     """A path to type or browse for. `chosen` is emitted only for the user's own changes."""
 
@@ -87,7 +93,7 @@ class PathField(QWidget):
         """With no `file_filter`, it browses for a folder."""
         super().__init__()
         self._hint, self._filter = hint, file_filter
-        self._edit = QLineEdit(placeholderText=hint)
+        self._edit = TextField(hint)
         self._edit.setToolTip(tooltip(hint))
         self._edit.editingFinished.connect(self._on_edited)
         self.setLayout(row(self._edit, button("Browse…", self._browse), stretch=0))
@@ -143,11 +149,11 @@ class Choice(QComboBox):
         self.activated.emit(self.currentIndex())
 
 
-class NumberField(QLineEdit):
+class NumberField(TextField):
     """May be left empty, where any default would be a guess."""
 
     def __init__(self, name: str, hint: str) -> None:
-        super().__init__(placeholderText=hint)
+        super().__init__(hint)
         self._name = name
 
     def number(self) -> float | None:
@@ -159,10 +165,11 @@ class NumberField(QLineEdit):
 
 
 class _WheelFilter(QObject):
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if is_wheel := event.type() == QEvent.Type.Wheel:
-            event.ignore()
-        return is_wheel
+    def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
+        if event is None or event.type() != QEvent.Type.Wheel:
+            return False
+        event.ignore()
+        return True
 
 
 class Slot(QWidget):
@@ -186,7 +193,8 @@ class Panel(QScrollArea):
     """A column of widgets that scrolls where the screen is short."""
 
     def __init__(self, *items: QWidget | QLayout) -> None:
-        super().__init__(widgetResizable=True)
+        super().__init__()
+        self.setWidgetResizable(True)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setMinimumWidth(PANEL_WIDTH_PX)
@@ -225,8 +233,10 @@ def column(*items: QWidget | QLayout) -> QVBoxLayout:
     return layout
 
 
-def side_label(text: str) -> QLabel:
-    return QLabel(text, minimumWidth=LABEL_WIDTH_PX)
+def side_label(text: str, width_px: int = LABEL_WIDTH_PX) -> QLabel:
+    label = QLabel(text)
+    label.setMinimumWidth(width_px)
+    return label
 
 
 def form(rows: dict[str, QWidget | QLayout]) -> QFormLayout:
@@ -235,7 +245,7 @@ def form(rows: dict[str, QWidget | QLayout]) -> QFormLayout:
     layout.setSpacing(SPACING_PX)
     layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
     for label, field in rows.items():
-        layout.addRow(QLabel(label, minimumWidth=FORM_LABEL_WIDTH_PX), field)
+        layout.addRow(side_label(label, FORM_LABEL_WIDTH_PX), field)
     return layout
 
 
@@ -247,7 +257,8 @@ def holding(layout: QLayout) -> QWidget:
 
 def folded(title: str, layout: QLayout) -> QWidget:
     """A heading that opens `layout` when it is clicked."""
-    content, heading = holding(layout), QPushButton(checkable=True)
+    content, heading = holding(layout), QPushButton()
+    heading.setCheckable(True)
     heading.setStyleSheet("QPushButton { background: none; text-align: left; padding: 2px }")
 
     def show(is_open: bool) -> None:

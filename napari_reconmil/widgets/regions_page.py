@@ -5,11 +5,20 @@ from pathlib import Path
 
 from qtpy.QtCore import Signal
 from qtpy.QtGui import QColor, QIcon, QPixmap
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLineEdit, QPushButton, QWidget
+from qtpy.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QPushButton, QWidget
 
 from napari_reconmil.open_slides import OpenSlides
 from napari_reconmil.slide_view import SlideView
-from napari_reconmil.widgets.parts import Notice, Text, button, column, folded, row, tooltip
+from napari_reconmil.widgets.parts import (
+    Notice,
+    Text,
+    TextField,
+    button,
+    column,
+    folded,
+    row,
+    tooltip,
+)
 from napari_reconmil.widgets.region_mapping import RegionMapping
 from napari_reconmil.widgets.slide_picker import SlidePicker
 from reconmil_core.base.errors import UsageError
@@ -35,7 +44,7 @@ class RegionsPage(QWidget):
         self.slide = SlidePicker(slides)
         self.buttons: dict[str, QPushButton] = {}
         self._grid = QGridLayout()
-        self.new_name = QLineEdit(placeholderText="Another name…", maxLength=60)
+        self.new_name = TextField("Another name…")
         self.new_name.returnPressed.connect(self._add_typed_name)
         self.undo_button = button("Undo", self._undo)
         self.undo_button.setToolTip("Delete the last outline")

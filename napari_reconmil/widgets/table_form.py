@@ -121,10 +121,12 @@ class _Preview(QTableWidget):
         self.setFixedHeight(PREVIEW_HEIGHT_PX)
         self.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         self.setWordWrap(False)
-        self.verticalHeader().hide()
-        self.verticalHeader().setMinimumSectionSize(PREVIEW_ROW_PX)
-        self.verticalHeader().setDefaultSectionSize(PREVIEW_ROW_PX)
-        self.horizontalHeader().setMaximumSectionSize(PREVIEW_COLUMN_PX)
+        rows, columns = self.verticalHeader(), self.horizontalHeader()
+        assert rows is not None and columns is not None
+        rows.hide()
+        rows.setMinimumSectionSize(PREVIEW_ROW_PX)
+        rows.setDefaultSectionSize(PREVIEW_ROW_PX)
+        columns.setMaximumSectionSize(PREVIEW_COLUMN_PX)
 
     def show_frame(self, frame: "pd.DataFrame") -> None:
         part = frame.iloc[:PREVIEW_ROWS, :PREVIEW_COLUMNS]

@@ -39,7 +39,8 @@ class TrainWidget(QWidget):
         super().__init__()
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self.session = session = Session.of(napari_viewer)
-        self.tabs = QTabBar(expanding=True, drawBase=False)
+        self.tabs = QTabBar()
+        self.tabs.setDrawBase(False)
         for title in ("Draw regions", "Use a cohort", "Result"):
             self.tabs.addTab(title)
         self.regions, self.cohort = RegionsPage(session.slides), CohortPage()
@@ -97,7 +98,7 @@ class TrainWidget(QWidget):
     def _on_tab(self) -> None:
         self._show_parts()
         self._on_settings()
-        self.panel.verticalScrollBar().setValue(0)
+        self.panel.ensureVisible(0, 0)
 
     def _on_settings(self) -> None:
         self.notice.say("")
@@ -140,7 +141,8 @@ class TrainWidget(QWidget):
             self.command.setText(f"# {error}")
 
     def _copy_command(self) -> None:
-        QApplication.clipboard().setText(self.command.text())
+        if (clipboard := QApplication.clipboard()) is not None:
+            clipboard.setText(self.command.text())
 
     def _offer_region_names(self, cohort: Cohort, names: list[str]) -> None:
         has_table = self.cohort.table.table.path is not None

@@ -1,6 +1,5 @@
 """What training needs besides a cohort: where to save, what to start from, and the rest."""
 
-from dataclasses import fields
 from pathlib import Path
 
 from magicgui.widgets import CheckBox, ComboBox, Container, SpinBox
@@ -22,8 +21,6 @@ from napari_reconmil.widgets.parts import (
 from reconmil_core.base.catalogue import CATALOGUE
 from reconmil_core.base.errors import UsageError
 from reconmil_core.base.requests import CohortRequest, TrainRequest
-
-DEFAULTS = {item.name: item.default for item in fields(TrainRequest)}
 
 
 class TrainSettings(QWidget):
@@ -65,6 +62,7 @@ class TrainSettings(QWidget):
 
     def request(self, cohort: CohortRequest) -> TrainRequest:
         options = self.advanced.asdict()
+        options["encoder"] = options["encoder"] or None
         return TrainRequest(
             cohort=cohort,
             out=self.require_out(),
@@ -72,7 +70,7 @@ class TrainSettings(QWidget):
             parent=self.parent_model.path,
             head_only=self.parent_model.path is not None and self.head_only.isChecked(),
             learning_rate=self.learning_rate.number(),
-            **options | {"encoder": options["encoder"] or None},
+            **options,
         )
 
     def _on_parent(self) -> None:
@@ -91,7 +89,7 @@ def _advanced() -> Container:
     """Each is named after a field of `TrainRequest`."""
 
     def whole(name: str, label: str, lowest: int, highest: int, tip: str) -> SpinBox:
-        value = DEFAULTS[name]
+        value = getattr(TrainRequest, name)  # its default
         return SpinBox(name=name, label=label, value=value, min=lowest, max=highest, tooltip=tip)
 
     encoders = [("default", ""), *((entry.title, name) for name, entry in CATALOGUE.items())]

@@ -104,3 +104,12 @@ def test_a_slide_with_nothing_readable_is_refused(tmp_path, monkeypatch, max_wai
     corrupt_tile(path, 0, 0)
     with pytest.raises(SlideError, match=r"a\.svs"):
         open_pyramid(path)
+
+
+def test_all_of_a_giant_level_is_refused(tmp_path):
+    pyramid = open_pyramid(
+        write_giant(tmp_path / "a.svs", (30_000, 20_000), Box(0, 0, 0, 0), (1, 32))
+    )
+    with pytest.raises(SlideError, match="30,016 × 20,032"):
+        np.asarray(pyramid.levels[0])
+    pyramid.close()

@@ -52,3 +52,14 @@ def test_the_sample_is_a_slide_in_the_cache(desk, cache):
     wait_until(lambda: desk.slides.current)
     assert desk.slides.current.slide.path.is_relative_to(cache)
     assert desk.slides.current.um_per_px == 0.5
+
+
+def test_a_duplicated_layer_outlives_the_first(desk, tmp_path):
+    from napari.layers._layer_actions import _duplicate_layer
+
+    rgb = tissue_image(0, (5000, 300))
+    view = desk.open(write_slide(tmp_path / "a.svs", rgb))
+    _duplicate_layer(desk.viewer.layers)
+    desk.viewer.layers.remove(view.layer)
+    wait_until(lambda: desk.slides.current is not view)
+    np.testing.assert_array_equal(desk.slides.current.layer.data[0][:300, :300], rgb[:, :300])

@@ -1,16 +1,17 @@
 """One slide or feature file to its prediction. The viewer, batches and Python all come here."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from reconmil_core.bags.bag import FeatureBag
 from reconmil_core.bags.files import read_bag
 from reconmil_core.base.card import ModelCard, read_card
-from reconmil_core.base.catalogue import recipe_for_peer
+from reconmil_core.base.catalogue import DEFAULT_ENCODER, recipe_for_peer
 from reconmil_core.base.devices import list_devices
 from reconmil_core.base.errors import FeatureFileError, UsageError
 from reconmil_core.base.files import sha256_of
@@ -36,13 +37,61 @@ def analyze(
     slide_mpp: float | None = None,
     device: str = "auto",
     trust_remote_code: bool = False,
+    members: Sequence[int] | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> Prediction:
     """Run a model on one slide or feature file, in this process. Only the cache is written to."""
     path = absolute(source)
-    analysis = plan_analysis([path], absolute(model), encoder, slide_mpp, trust_remote_code)
+    analysis = plan_analysis(
+        [path], absolute(model), encoder, slide_mpp, trust_remote_code, members
+    )
     with analysis.open(path) as slide:
         return analysis.predict(path, slide, slide_id(path), list_devices(device)[0], on_progress)
+
+
+def bag_and_model(
+    source: PathLike,
+    *,
+    model: PathLike | None,
+    encoder: str | None = None,
+    slide_mpp: float | None = None,
+    device: str = "auto",
+    members: Sequence[int] | None = None,
+    on_progress: OnProgress = ignore_progress,
+) -> tuple[FeatureBag, "Ensemble | None"]:
+    """For jobs that ask about one source again and again. The bag is shared: do not change it."""
+    path, device = absolute(source), list_devices(device)[0]
+    if model is None:
+        encoding = Encoding(resolve_recipe(encoder or DEFAULT_ENCODER), slide_mpp)
+        return _remembered_bag(path, encoding, device, on_progress), None
+    analysis = plan_analysis([path], absolute(model), encoder, slide_mpp, False, members)
+    bag = _remembered_bag(path, analysis.encoding, device, on_progress)
+    check_features(path, bag, analysis.card)
+    on_progress(Progress("Loading the model", open_ended=True))
+    return bag, analysis.load(device)
+
+
+_last_bag: dict[tuple[object, ...], FeatureBag] = {}  # at most one
+
+
+def _remembered_bag(
+    path: Path, encoding: Encoding | None, device: str, on_progress: OnProgress
+) -> FeatureBag:
+    def recall(key: tuple[object, ...], read: Callable[[], FeatureBag]) -> FeatureBag:
+        if key not in _last_bag:
+            _last_bag.clear()
+            _last_bag[key] = read()
+        return _last_bag[key]
+
+    if encoding is None or is_feature_file(path):
+        try:
+            stat = path.stat()
+        except OSError as error:
+            raise FeatureFileError(f"{path}: {error.strerror}. Check the path.") from error
+        return recall((path, stat.st_ino, stat.st_size, stat.st_mtime_ns), lambda: read_bag(path))
+    with encoding.open(path) as slide:
+        key = (encoding.cache_path(slide, device, damaged=True),)  # the stricter of the two
+        return recall(key, lambda: slide_features(slide, encoding, device, on_progress))
 
 
 def warm_up(on_progress: OnProgress = ignore_progress) -> None:
@@ -58,6 +107,11 @@ class Analysis:
     model_sha256: str
     card: ModelCard
     encoding: Encoding | None  # None when every input is a feature file
+    members: tuple[int, ...] | None = None  # None: every fold
+
+    def load(self, device: str) -> "Ensemble":
+        ensemble = _load_once(self.model, self.model_sha256, device)
+        return ensemble if self.members is None else ensemble.only(self.members)
 
     @contextmanager
     def open(self, source: Path) -> Iterator[Slide | None]:
@@ -91,7 +145,7 @@ class Analysis:
             bag = slide_features(slide, self.encoding, device, on_progress, upcoming)
         check_features(source, bag, self.card)
         on_progress(Progress("Loading the model", open_ended=True))
-        return _load_once(self.model, self.model_sha256, device).predict(bag, slide_id, on_progress)
+        return self.load(device).predict(bag, slide_id, on_progress)
 
 
 def plan_analysis(
@@ -100,12 +154,19 @@ def plan_analysis(
     encoder: str | None,
     slide_mpp: float | None,
     trust_remote_code: bool,
+    members: Sequence[int] | None = None,
 ) -> Analysis:
     card, encoding = read_card(model), None
+    chosen = None if members is None else tuple(sorted({int(k) for k in members}))
+    if chosen is not None and not (chosen and chosen[0] >= 0 and chosen[-1] < card.n_members):
+        raise UsageError(
+            f"{model}: has folds 0 to {card.n_members - 1}, and {list(chosen)} were asked for. "
+            "Choose one or more of them."
+        )
     if not all(map(is_feature_file, sources)):
         recipe = recipe_for_model(model, card, encoder, trust_remote_code)
         encoding = Encoding(recipe, slide_mpp, trust_remote_code)
-    return Analysis(model, sha256_of(model), card, encoding)
+    return Analysis(model, sha256_of(model), card, encoding, chosen)
 
 
 def recipe_for_model(

@@ -22,9 +22,20 @@ def cached_bag_path(
     tissue_version: int,
 ) -> Path:
     """Where these features are or will be; `write_bag` puts them there."""
-    parts = (FORMAT_VERSION, fingerprint, recipe, precision, float(um_per_px), tissue_version)
+    space = recipe.feature_space()
+    parts = (FORMAT_VERSION, fingerprint, space, precision, float(um_per_px), tissue_version)
     key = hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
     return cache_folder() / "features" / f"{key}.h5"
+
+
+def variant_path(path: Path, name: str) -> Path:
+    """Where other patches of an entry's slide and lattice go: a corrected mask's, or a part."""
+    return path.with_suffix("") / f"{name}.h5"
+
+
+def with_variants(path: Path) -> list[Path]:
+    """Those that exist of an entry and its variants."""
+    return [path] * path.exists() + sorted(path.with_suffix("").glob("*.h5"))
 
 
 def read_cached(path: Path) -> FeatureBag | None:

@@ -1,7 +1,7 @@
 """From a slide and its grid to a bag of features."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reconmil_core.bags.bag import FeatureBag
+from reconmil_core.bags.growing import GrowingBag
 from reconmil_core.base.devices import usable_cores
 from reconmil_core.base.errors import EncoderError
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
@@ -19,7 +20,15 @@ from reconmil_core.slides.geometry import PatchGrid
 from reconmil_core.slides.patches import read_patches
 from reconmil_core.slides.slide import Slide
 
-__all__ = ["Encoder", "Reading", "encode", "encode_slide", "load_encoder", "start_reading"]
+__all__ = [
+    "Encoder",
+    "Reading",
+    "encode",
+    "encode_slide",
+    "encoded_rows",
+    "load_encoder",
+    "start_reading",
+]
 
 STAGE = "Encoding patches"
 MAX_READING_THREADS = 16
@@ -68,7 +77,9 @@ class Reading:
     Close it before its slide. Errors wait until the patches are asked for.
     """
 
-    def __init__(self, encoder: Encoder, slide: Slide, grid: PatchGrid) -> None:
+    def __init__(
+        self, encoder: Encoder, slide: Slide, grid: PatchGrid, *, n_in_slide: int | None = None
+    ) -> None:
         self.path = slide.path
         self.grid = grid
         self.rows: list[NDArray[np.intp]] = []  # of the grid, for each batch given out
@@ -78,6 +89,7 @@ class Reading:
             batch_size=encoder.batch_size(grid.side_px),
             threads=min(usable_cores(), MAX_READING_THREADS),
             transform=encoder.transform,
+            n_in_slide=n_in_slide,
         )
         self._starter = ThreadPoolExecutor(1, "start-reading")
         self._first = self._starter.submit(next, self._batches, None)
@@ -98,16 +110,13 @@ def start_reading(encoder: Encoder, slide: Slide, grid: PatchGrid) -> Reading:
     return Reading(encoder, slide, grid)
 
 
-def encode(
-    encoder: Encoder, reading: Reading, on_progress: OnProgress = ignore_progress
-) -> FeatureBag:
-    """The features of the readable patches, in the grid's order. Closes `reading`."""
-    recipe, total, done = encoder.recipe, len(reading.grid), 0
-    features = np.empty((total, recipe.width), encoder.precision)
-    is_read = np.zeros(total, bool)
+def encoded_rows(
+    encoder: Encoder, reading: Reading
+) -> Generator[tuple[NDArray[np.intp], NDArray[np.floating]], None, None]:
+    """Rows of the reading's grid, and their features, as they come. Closes `reading`."""
+    recipe = encoder.recipe
     rows = np.empty(0, np.intp)  # of the patches that the encoder holds
     with closing(reading), closing(encoder.run(reading)) as results:
-        on_progress(Progress(STAGE, 0, total))
         for result in results:
             if result.shape[1:] != (recipe.width,) or not np.isfinite(result).all():
                 raise EncoderError(
@@ -117,20 +126,24 @@ def encode(
             rows = np.concatenate([rows, *reading.rows])
             reading.rows.clear()
             these, rows = np.split(rows, [len(result)])
-            features[these], is_read[these] = result, True
-            done += len(result)
+            yield these, result
+
+
+def encode(
+    encoder: Encoder, reading: Reading, on_progress: OnProgress = ignore_progress
+) -> FeatureBag:
+    """The features of the readable patches, in the grid's order. Closes `reading`."""
+    growing = GrowingBag(reading.grid, encoder.recipe, encoder.precision)
+    total, done = len(reading.grid), 0
+    with closing(reading), closing(encoded_rows(encoder, reading)) as results:
+        on_progress(Progress(STAGE, 0, total))
+        for rows, features in results:
+            growing.fill(rows, features)
+            done += len(rows)
             on_progress(Progress(STAGE, done, total))
-    bag = FeatureBag(
-        features=features,
-        grid=reading.grid,
-        recipe=recipe,
-        precision=encoder.precision,
-        n_unreadable=total - done,
-    )
-    if done == total:
-        return bag
-    on_progress(Progress(STAGE, total, total))
-    return bag.take(is_read)
+    if done < total:
+        on_progress(Progress(STAGE, total, total))
+    return growing.filled(n_unreadable=total - done)
 
 
 def encode_slide(

@@ -1,8 +1,8 @@
 """One slide or feature file to its prediction. The viewer, batches and Python all come here."""
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from reconmil_core.bags.bag import FeatureBag
 from reconmil_core.bags.files import read_bag
 from reconmil_core.base.card import ModelCard, read_card
 from reconmil_core.base.catalogue import DEFAULT_ENCODER, recipe_for_peer
-from reconmil_core.base.devices import list_devices
+from reconmil_core.base.devices import list_devices, precision_on
 from reconmil_core.base.errors import FeatureFileError, UsageError
 from reconmil_core.base.files import sha256_of
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
@@ -20,6 +20,8 @@ from reconmil_core.base.recipe import EncoderRecipe
 from reconmil_core.encoders.resolve import resolve_recipe
 from reconmil_core.jobs.features import Encoding, slide_features
 from reconmil_core.jobs.inputs import PathLike, absolute, is_feature_file
+from reconmil_core.jobs.previews import Previews
+from reconmil_core.jobs.recall import Recall, chosen_members
 from reconmil_core.maps.prediction import Prediction
 from reconmil_core.models.feature_space import check_features
 from reconmil_core.slides.discovery import slide_id
@@ -38,15 +40,30 @@ def analyze(
     device: str = "auto",
     trust_remote_code: bool = False,
     members: Sequence[int] | None = None,
+    previews: bool = False,
     on_progress: OnProgress = ignore_progress,
 ) -> Prediction:
-    """Run a model on one slide or feature file, in this process. Only the cache is written to."""
-    path = absolute(source)
+    """Run a model on one slide or feature file, in this process. Only the cache is written to.
+
+    `members` are the folds to use. With `previews`, some reports of progress carry maps from the
+    patches encoded so far, as a `Prediction` without outputs.
+    """
+    path, device = absolute(source), list_devices(device)[0]
     analysis = plan_analysis(
         [path], absolute(model), encoder, slide_mpp, trust_remote_code, members
     )
     with analysis.open(path) as slide:
-        return analysis.predict(path, slide, slide_id(path), list_devices(device)[0], on_progress)
+        if slide is None or analysis.encoding is None:
+            return analysis.predict(path, None, slide_id(path), device, on_progress)
+        recall = Recall(slide, analysis.encoding, analysis.model_sha256, analysis.members)
+        if (prediction := recall.read(precision_on(device))) is None:
+            # On CUDA reading is the slow part, and passes would decode tiles twice.
+            previews = previews and not device.startswith("cuda")
+            prediction = analysis.predict(
+                path, slide, slide.slide_id, device, on_progress, previews=previews
+            )
+            recall.write(precision_on(device), prediction)
+        return prediction
 
 
 def bag_and_model(
@@ -61,11 +78,16 @@ def bag_and_model(
 ) -> tuple[FeatureBag, "Ensemble | None"]:
     """For jobs that ask about one source again and again. The bag is shared: do not change it."""
     path, device = absolute(source), list_devices(device)[0]
-    if model is None:
+    analysis, encoding = None, None
+    if model is not None:
+        analysis = plan_analysis([path], absolute(model), encoder, slide_mpp, False, members)
+        encoding = analysis.encoding
+    elif not is_feature_file(path):
         encoding = Encoding(resolve_recipe(encoder or DEFAULT_ENCODER), slide_mpp)
-        return _remembered_bag(path, encoding, device, on_progress), None
-    analysis = plan_analysis([path], absolute(model), encoder, slide_mpp, False, members)
-    bag = _remembered_bag(path, analysis.encoding, device, on_progress)
+    with nullcontext() if encoding is None else encoding.open(path) as slide:
+        bag = remembered_bag(path, slide, encoding, device, on_progress)
+    if analysis is None:
+        return bag, None
     check_features(path, bag, analysis.card)
     on_progress(Progress("Loading the model", open_ended=True))
     return bag, analysis.load(device)
@@ -74,24 +96,22 @@ def bag_and_model(
 _last_bag: dict[tuple[object, ...], FeatureBag] = {}  # at most one
 
 
-def _remembered_bag(
-    path: Path, encoding: Encoding | None, device: str, on_progress: OnProgress
+def remembered_bag(
+    path: Path, slide: Slide | None, encoding: Encoding | None, device: str, on_progress: OnProgress
 ) -> FeatureBag:
-    def recall(key: tuple[object, ...], read: Callable[[], FeatureBag]) -> FeatureBag:
-        if key not in _last_bag:
-            _last_bag.clear()
-            _last_bag[key] = read()
-        return _last_bag[key]
-
-    if encoding is None or is_feature_file(path):
-        try:
-            stat = path.stat()
-        except OSError as error:
-            raise FeatureFileError(f"{path}: {error.strerror}. Check the path.") from error
-        return recall((path, stat.st_ino, stat.st_size, stat.st_mtime_ns), lambda: read_bag(path))
-    with encoding.open(path) as slide:
-        key = (encoding.cache_path(slide, device, damaged=True),)  # the stricter of the two
-        return recall(key, lambda: slide_features(slide, encoding, device, on_progress))
+    try:
+        stat = path.stat()
+    except OSError as error:
+        raise FeatureFileError(f"{path}: {error.strerror}. Check the path.") from error
+    entry = encoding.cache_path(slide, device) if slide and encoding else None
+    key = (path, stat.st_ino, stat.st_size, stat.st_mtime_ns, entry)
+    if key not in _last_bag:
+        _last_bag.clear()
+        if slide is None or encoding is None:
+            _last_bag[key] = read_bag(path)
+        else:
+            _last_bag[key] = slide_features(slide, encoding, device, on_progress)
+    return _last_bag[key]
 
 
 def warm_up(on_progress: OnProgress = ignore_progress) -> None:
@@ -138,13 +158,17 @@ class Analysis:
         device: str,
         on_progress: OnProgress,
         upcoming: Path | None = None,
+        previews: bool = False,
     ) -> Prediction:
+        early = Previews(source, slide_id, lambda: self.load(device)) if previews else None
         if slide is None or self.encoding is None:
             bag = read_bag(source)
         else:
-            bag = slide_features(slide, self.encoding, device, on_progress, upcoming)
+            bag = slide_features(slide, self.encoding, device, on_progress, upcoming, early)
         check_features(source, bag, self.card)
         on_progress(Progress("Loading the model", open_ended=True))
+        if early is not None:
+            early.wait_for_model()
         return self.load(device).predict(bag, slide_id, on_progress)
 
 
@@ -157,7 +181,7 @@ def plan_analysis(
     members: Sequence[int] | None = None,
 ) -> Analysis:
     card, encoding = read_card(model), None
-    chosen = None if members is None else tuple(sorted({int(k) for k in members}))
+    chosen = chosen_members(members)
     if chosen is not None and not (chosen and chosen[0] >= 0 and chosen[-1] < card.n_members):
         raise UsageError(
             f"{model}: has folds 0 to {card.n_members - 1}, and {list(chosen)} were asked for. "

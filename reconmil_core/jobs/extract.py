@@ -13,10 +13,10 @@ from reconmil_core.base.results import BatchResult, SlideResult
 from reconmil_core.encoders.resolve import resolve_recipe
 from reconmil_core.jobs.batch import DEFAULT_TIMEOUT_S, Item, run_batch
 from reconmil_core.jobs.dispatch import Job, Scheduler
-from reconmil_core.jobs.features import Encoding, slide_features, unreadable_note
+from reconmil_core.jobs.features import Encoding, slide_features, slide_note, unreadable_note
 from reconmil_core.jobs.inputs import PathLike, absolute, find_inputs
-from reconmil_core.jobs.ledger import Ledger, key_of
 from reconmil_core.jobs.tables import write_failures
+from reconmil_core.review.ledger import Ledger, key_of
 
 STAGE = "Encoding slides"
 
@@ -98,11 +98,12 @@ def extract_one(
             key = key_of(encoding.identity(slide, damaged=bag.n_unreadable > 0))
             entry = ledger.new_entry(item, key, bag.n_unreadable)
             ledger.write(entry)
+        note = slide_note(slide, entry.n_unreadable)
     return SlideResult(
         slide_id=item.slide_id,
         source=item.source,
         files=(path,),
-        note=unreadable_note(entry.n_unreadable),
+        note=note,
         was_current=was_current,
     )
 

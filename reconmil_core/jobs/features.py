@@ -1,55 +1,38 @@
 """A slide's features: from the cache, or encoded while the next slide is being read."""
 
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from reconmil_core.bags.bag import FeatureBag
-from reconmil_core.bags.cache import cached_bag_path, read_cached
+from reconmil_core.bags.cache import read_cached, variant_path, with_variants
 from reconmil_core.bags.files import write_bag
+from reconmil_core.bags.growing import GrowingBag
 from reconmil_core.base.devices import precision_on
-from reconmil_core.base.errors import ReconMILError
+from reconmil_core.base.errors import Cancelled, OutputError, ReconMILError
 from reconmil_core.base.progress import OnProgress, Progress
-from reconmil_core.base.recipe import EncoderRecipe
+from reconmil_core.jobs.encoding import Encoding, correction_of
+from reconmil_core.slides.geometry import PatchGrid
 from reconmil_core.slides.slide import Slide
-from reconmil_core.slides.tissue import TISSUE_VERSION
+from reconmil_core.slides.tiling import coarse_to_fine, lay_grid
 
 if TYPE_CHECKING:
     from reconmil_core.encoders.encode import Encoder, Reading
+    from reconmil_core.jobs.previews import Previews
 
-
-@dataclass(frozen=True)
-class Encoding:
-    recipe: EncoderRecipe
-    slide_mpp: float | None = None
-    trust_remote_code: bool = False
-
-    def open(self, path: Path) -> Slide:
-        return Slide(path, um_per_px=self.slide_mpp)
-
-    def identity(self, slide: Slide, *, damaged: bool) -> tuple[object, ...]:
-        """All that decides this slide's features, precision apart."""
-        space = self.recipe.feature_space()
-        return _content(slide, damaged), space, slide.require_um_per_px(), TISSUE_VERSION
-
-    def cache_path(self, slide: Slide, device: str, *, damaged: bool = False) -> Path:
-        return cached_bag_path(
-            _content(slide, damaged),
-            self.recipe,
-            precision=precision_on(device),
-            um_per_px=slide.require_um_per_px(),
-            tissue_version=TISSUE_VERSION,
-        )
-
-
-def _content(slide: Slide, damaged: bool) -> str:
-    """A damaged copy can share a sound one's fingerprint, so it stands for itself alone."""
-    if not damaged:
-        return slide.fingerprint()
-    stat = slide.path.stat()
-    return f"{slide.fingerprint()} {stat.st_ino} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+__all__ = [
+    "Encoding",
+    "encoder_for",
+    "slide_features",
+    "slide_grid",
+    "slide_note",
+    "unreadable_note",
+]
 
 
 @dataclass(frozen=True)
@@ -69,40 +52,122 @@ def slide_features(
     device: str,
     on_progress: OnProgress,
     upcoming: Path | None = None,
+    previews: "Previews | None" = None,
 ) -> FeatureBag:
+    """Encodes only the patches that the cache holds under no mask, and keeps them if cancelled."""
     cache_path = encoding.cache_path(slide, device)
+    unfinished = variant_path(encoding.uncorrected_path(slide, device), "unfinished")
     with ExitStack() as stack:
         ahead = _take_read_ahead(slide.path, stack)
-        for path in (cache_path, encoding.cache_path(slide, device, damaged=True)):
-            if (bag := read_cached(path)) is not None:
-                return bag
-        # Imported late: a slide in the cache needs none of it.
-        from reconmil_core.encoders.encode import encode, load_encoder, start_reading
-        from reconmil_core.slides.tiling import lay_grid
-
-        reading = ahead.reading if ahead and ahead.cache_path == cache_path else None
+        if (bag := _cached_bag(slide, encoding, device)) is not None:
+            return bag
+        begun = ahead.reading if ahead and ahead.cache_path == cache_path else None
         on_progress(Progress("Finding tissue"))
-        grid = lay_grid(slide, encoding.recipe.side_um) if reading is None else reading.grid
-        on_progress(Progress("Loading the encoder", open_ended=True))
-        encoder = load_encoder(
-            encoding.recipe,
-            device,
-            trust_remote_code=encoding.trust_remote_code,
-            on_progress=lambda progress: on_progress(replace(progress, open_ended=True)),
-        )
-        on_progress(Progress("Encoding patches", 0, len(grid)))
-        reading = reading or start_reading(encoder, slide, grid)
-        if upcoming is not None:
-            _ahead[upcoming] = _background.submit(_read_ahead, upcoming, encoding, encoder, device)
-        bag = encode(encoder, reading, on_progress)
+        grid = slide_grid(slide, encoding) if begun is None else begun.grid
+        growing = GrowingBag(grid, encoding.recipe, precision_on(device))
+        for path in _earlier_entries(slide, encoding, device):
+            if not growing.is_filled.all() and (earlier := read_cached(path)) is not None:
+                growing.borrow(earlier)
+        if (n_borrowed := growing.is_filled.sum()) < len(grid):
+            encoder = encoder_for(encoding, device, on_progress)
+            if upcoming is not None:
+                _ahead[upcoming] = _background.submit(
+                    _read_ahead, upcoming, encoding, encoder, device
+                )
+            try:
+                _encode_missing(slide, encoder, growing, begun, previews, on_progress)
+            except (Cancelled, KeyboardInterrupt):
+                if growing.is_filled.sum() > n_borrowed:
+                    with suppress(OutputError):
+                        write_bag(unfinished, growing.filled())
+                raise
+    bag = growing.filled(n_unreadable=int((~growing.is_filled).sum()))
     write_bag(encoding.cache_path(slide, device, damaged=bag.n_unreadable > 0), bag)
+    with suppress(OSError):
+        unfinished.unlink()
     return bag
+
+
+def slide_grid(slide: Slide, encoding: Encoding) -> PatchGrid:
+    return lay_grid(slide, encoding.recipe.side_um, tissue=correction_of(slide))
+
+
+def encoder_for(encoding: Encoding, device: str, on_progress: OnProgress) -> "Encoder":
+    # Imported late: a slide in the cache needs none of it.
+    from reconmil_core.encoders.encode import load_encoder
+
+    on_progress(Progress("Loading the encoder", open_ended=True))
+    return load_encoder(
+        encoding.recipe,
+        device,
+        trust_remote_code=encoding.trust_remote_code,
+        on_progress=lambda progress: on_progress(replace(progress, open_ended=True)),
+    )
 
 
 def unreadable_note(n_unreadable: int) -> str | None:
     if not n_unreadable:
         return None
     return f"Patches left out because their tiles are corrupt: {n_unreadable:,}."
+
+
+def slide_note(slide: Slide | None, n_unreadable: int) -> str | None:
+    """Why a result's patches are not simply those of the automatic mask."""
+    is_corrected = slide is not None and correction_of(slide) is not None
+    notes = "The tissue mask was corrected by hand." * is_corrected, unreadable_note(n_unreadable)
+    return " ".join(filter(None, notes)) or None
+
+
+def _cached_bag(slide: Slide, encoding: Encoding, device: str) -> FeatureBag | None:
+    for damaged in (False, True):
+        path = encoding.cache_path(slide, device, damaged=damaged)
+        if (bag := read_cached(path)) is not None:
+            # The encoder's folder has moved, and a model trained on this entry must find it.
+            if bag.recipe != encoding.recipe:
+                bag = replace(bag, recipe=encoding.recipe)
+                write_bag(path, bag)
+            return bag
+    return None
+
+
+def _earlier_entries(slide: Slide, encoding: Encoding, device: str) -> Iterator[Path]:
+    for damaged in (False, True):
+        yield from with_variants(encoding.uncorrected_path(slide, device, damaged))
+
+
+def _encode_missing(
+    slide: Slide,
+    encoder: "Encoder",
+    growing: GrowingBag,
+    begun: "Reading | None",
+    previews: "Previews | None",
+    on_progress: OnProgress,
+) -> None:
+    from reconmil_core.encoders.encode import STAGE, Reading, encoded_rows
+    from reconmil_core.slides.patches import check_unreadable
+
+    grid, is_missing = growing.grid, ~growing.is_filled
+    passes = [np.arange(len(grid))] if previews is None else coarse_to_fine(grid)
+    passes = [rows[is_missing[rows]] for rows in passes if is_missing[rows].any()]
+    total, done, n_unreadable = int(is_missing.sum()), 0, 0
+    on_progress(Progress(STAGE, 0, total))
+    for rows in passes:
+        if begun is not None and len(rows) == len(grid):
+            reading = begun
+        else:
+            reading = Reading(encoder, slide, grid.take(rows), n_in_slide=len(grid))
+        with closing(encoded_rows(encoder, reading)) as results:
+            for places, features in results:
+                growing.fill(rows[places], features)
+                done += len(places)
+                preview = None if previews is None else previews.take(growing)
+                on_progress(Progress(STAGE, done, total, preview=preview))
+        n_unreadable += int((~growing.is_filled[rows]).sum())
+        check_unreadable(slide, n_unreadable, len(grid))
+        if previews is not None:
+            previews.is_due = True
+    if n_unreadable:
+        on_progress(Progress(STAGE, total, total))
 
 
 def _take_read_ahead(path: Path, stack: ExitStack) -> _ReadAhead | None:
@@ -119,14 +184,12 @@ def _read_ahead(
     path: Path, encoding: Encoding, encoder: "Encoder", device: str
 ) -> _ReadAhead | None:
     from reconmil_core.encoders.encode import start_reading
-    from reconmil_core.slides.tiling import lay_grid
 
     # A bad slide fails again, and is reported, when its turn comes.
     with suppress(ReconMILError), ExitStack() as stack:
         slide = stack.enter_context(encoding.open(path))
-        cache_path = encoding.cache_path(slide, device)
-        if not cache_path.exists():
-            reading = start_reading(encoder, slide, lay_grid(slide, encoding.recipe.side_um))
+        if not any(_earlier_entries(slide, encoding, device)):
+            reading = start_reading(encoder, slide, slide_grid(slide, encoding))
             stack.callback(reading.close)
-            return _ReadAhead(cache_path, reading, stack.pop_all())
+            return _ReadAhead(encoding.cache_path(slide, device), reading, stack.pop_all())
     return None

@@ -36,12 +36,14 @@ def read_patches(
     batch_size: int,
     threads: int,
     transform: Transform | None = None,
+    n_in_slide: int | None = None,
 ) -> Generator[PatchBatch, None, None]:
     """Level-0 patches, in an order that only the slide and the grid decide.
 
     That order is not the grid's: use `index`. Patches that touch a damaged tile are left out, so
     any batch may be short, but none is empty. `transform` runs in the threads, after one call on
     a blank patch that tells the shape of its results. Closing the generator stops the threads.
+    If the grid is a part of the slide's, damage is judged against `n_in_slide` patches.
     """
     if not len(grid):
         return
@@ -73,7 +75,6 @@ def read_patches(
             tasks[first] = pool.submit(fill, cutter.task(start + first, len(part)), part)
         return _Pending(PatchBatch(index, pixels), tasks)
 
-    n_allowed = max(MAX_UNREADABLE_SHARE * len(grid), min(MAX_UNREADABLE_SMALL, len(grid) // 2))
     n_unreadable = 0
     pool = ThreadPoolExecutor(threads, "patches")
     try:
@@ -81,17 +82,22 @@ def read_patches(
         for batch, tasks in _run_ahead(submitted, -(-n_ahead // batch_size)):
             damaged = [first + place for first, task in tasks.items() for place in task.result()]
             n_unreadable += len(damaged)
-            if n_unreadable > n_allowed:
-                raise SlideError(
-                    f"{slide.path}: the image is damaged; at least {n_unreadable} of its "
-                    f"{len(grid)} patches cannot be read. {COPY_AGAIN}"
-                )
+            check_unreadable(slide, n_unreadable, n_in_slide or len(grid))
             if damaged:
                 batch = PatchBatch(*(np.delete(array, damaged, axis=0) for array in batch))
             if len(batch.index):
                 yield batch
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def check_unreadable(slide: Slide, n_unreadable: int, n_patches: int) -> None:
+    n_allowed = max(MAX_UNREADABLE_SHARE * n_patches, min(MAX_UNREADABLE_SMALL, n_patches // 2))
+    if n_unreadable > n_allowed:
+        raise SlideError(
+            f"{slide.path}: the image is damaged; at least {n_unreadable} of its "
+            f"{n_patches} patches cannot be read. {COPY_AGAIN}"
+        )
 
 
 class _Pending(NamedTuple):

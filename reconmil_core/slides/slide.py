@@ -50,6 +50,7 @@ class Slide:
         self.background = source.background
         own_um_per_px, self._scale_fault = _judge_scale(source.um_per_px_xy)
         self.um_per_px = own_um_per_px or um_per_px
+        self._fingerprint: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -90,12 +91,13 @@ class Slide:
     def fingerprint(self) -> str:
         """A hash of the content, which copying and renaming leave as it is."""
         try:
-            return fingerprint(self.path, self._byte_counts)
+            self._fingerprint = self._fingerprint or fingerprint(self.path, self._byte_counts)
         except OSError as error:
             raise SlideError(
                 f"{self.path}: cannot be read ({error.strerror or error}). "
                 "Check that all of its files are there and that you may read them."
             ) from error
+        return self._fingerprint
 
 
 def _is_believable(um_per_px: float) -> bool:

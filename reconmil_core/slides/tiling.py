@@ -9,7 +9,7 @@ from reconmil_core.slides.geometry import PatchGrid
 from reconmil_core.slides.slide import Slide
 from reconmil_core.slides.tissue import TISSUE_VERSION, TissueMask, find_tissue
 
-__all__ = ["TISSUE_VERSION", "lay_grid", "side_px_from_um"]
+__all__ = ["TISSUE_VERSION", "coarse_to_fine", "lay_grid", "side_px_from_um"]
 
 NATIVE_SIDES_PX = (256, 512)
 NATIVE_TOLERANCE = 0.02
@@ -32,16 +32,19 @@ def lay_grid(slide: Slide, side_um: float, *, tissue: TissueMask | None = None) 
     """
     um_per_px = slide.require_um_per_px()
     side_px = side_px_from_um(side_um, um_per_px)
+    remedy = (
+        f"Check that it is a stained brightfield section, and that its pixel size, "
+        f"{um_per_px:.4g} µm, is right."
+        if tissue is None
+        else "Its tissue mask fills no patch: paint more tissue, or reset the mask."
+    )
     tissue = tissue or find_tissue(slide)
     shares = _tissue_shares(tissue, side_px)
     # A tiny fragment that the lattice cuts in four still gets a patch.
     is_peak = shares == skimage.morphology.dilation(shares, np.ones((3, 3), bool))
     cells_rc = np.argwhere(shares >= np.where(is_peak, MIN_FRAGMENT_SHARE, MIN_TISSUE_SHARE))
     if not len(cells_rc):
-        raise SlideError(
-            f"{slide.path}: no tissue was found. Check that it is a stained brightfield section, "
-            f"and that its pixel size, {um_per_px:.4g} µm, is right."
-        )
+        raise SlideError(f"{slide.path}: no tissue was found. {remedy}")
     return PatchGrid(
         coords_xy_px=cells_rc[:, ::-1].astype(np.int64) * side_px + tissue.box_px[:2],
         side_px=side_px,
@@ -49,6 +52,22 @@ def lay_grid(slide: Slide, side_um: float, *, tissue: TissueMask | None = None) 
         canvas_xy_px=slide.canvas_xy_px,
         bounds_px=slide.bounds_px,
     )
+
+
+def coarse_to_fine(grid: PatchGrid) -> list[NDArray[np.intp]]:
+    """The grid's rows in passes that bring it to about 1/64, 1/16, 1/4, 1/2 and all.
+
+    The first three leave a patch in every block of 8, 4 and 2 to a side that has any.
+    """
+    cells_rc, is_taken, passes = grid.cells_rc, np.zeros(len(grid), bool), []
+    for stride in (8, 4, 2):
+        blocks = (cells_rc // stride) @ (2**32, 1)
+        # The same spot at each stride, central at the widest, so that samples stay evenly spaced.
+        by_distance = np.abs(cells_rc % stride - 3 % stride).sum(axis=1).argsort(kind="stable")
+        free = by_distance[~np.isin(blocks[by_distance], blocks[is_taken])]
+        passes.append(np.sort(free[np.unique(blocks[free], return_index=True)[1]]))
+        is_taken[passes[-1]] = True
+    return passes + [np.flatnonzero(~is_taken & (cells_rc.sum(axis=1) % 2 == k)) for k in (0, 1)]
 
 
 def _tissue_shares(tissue: TissueMask, side_px: int) -> NDArray[np.float64]:

@@ -30,6 +30,8 @@ def test_every_part_of_the_key_counts(cache):
     assert len(paths) == len(changes)
     assert {path.parent for path in paths} == {cache / "features"}
     assert cached_bag_path(**KEY | {"um_per_px": 1}) == cached_bag_path(**KEY)
+    renamed = replace(RECIPE, name="other")
+    assert cached_bag_path(**KEY | {"recipe": renamed}) == cached_bag_path(**KEY)
 
 
 def test_a_damaged_entry_counts_as_absent():

@@ -56,6 +56,7 @@ class ModelCard:
     features: FeatureSpace
     threshold: float | None  # on the positive class's probability, or between risk groups
     limits: dict[str, tuple[float, float]]  # each map's colour range
+    unfamiliar_limit: float | None = None  # a slide's median `unfamiliar` above it is flagged
 
     @property
     def output_names(self) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ class _Header(msgspec.Struct):
     validated: bool
     is_tissue_share: bool
     n_unreadable: int
+    shift_warning: str | None
 
 
 def write_maps(path: Path, prediction: Prediction) -> None:
@@ -36,6 +37,7 @@ def write_maps(path: Path, prediction: Prediction) -> None:
         validated=bool(prediction.validated),
         is_tissue_share=bool(prediction.is_tissue_share),
         n_unreadable=int(prediction.n_unreadable),
+        shift_warning=prediction.shift_warning,
     )
     with atomic_path(path) as partial, h5py.File(partial, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
@@ -77,6 +79,7 @@ def _read_prediction(file: h5py.File) -> Prediction:
         validated=header.validated,
         is_tissue_share=header.is_tissue_share,
         n_unreadable=header.n_unreadable,
+        shift_warning=header.shift_warning,
     )
 
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from reconmil_core.base.errors import OutputError
 from reconmil_core.base.files import atomic_path
-from reconmil_core.maps.prediction import Prediction
+from reconmil_core.maps.prediction import Prediction, is_gate
 from reconmil_core.maps.regions import hot_regions
-from reconmil_core.maps.scales import style_of
+from reconmil_core.maps.scales import hot_threshold, style_of
 from reconmil_core.slides.geometry import PatchGrid, bounds_xy_from_px
 
 FORMAT_VERSION = 1
@@ -75,11 +75,10 @@ def _annotations(
     prediction: Prediction, grid: PatchGrid, maps: Sequence[str]
 ) -> Iterator[list[Feature]]:
     # Neither end of the gate is "hot".
-    for index, name in enumerate(name for name in prediction.maps if name != "gate"):
+    for index, name in enumerate(name for name in prediction.maps if not is_gate(name)):
         if name not in maps:
             continue
-        low, high = prediction.limits[name]
-        threshold = (max(low, 0) + high) / 2  # halfway from transparent to the hottest colour
+        threshold = hot_threshold(prediction.limits[name])
         # QuPath reads a colon as the start of a subclass, and refuses line breaks.
         label = " ".join(style_of(name).title.replace(":", " ").split())
         colour = CLASS_COLOURS[index % len(CLASS_COLOURS)]

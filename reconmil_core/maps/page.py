@@ -68,7 +68,10 @@ class Page:
     def write_heading(self, title: str, prediction: Prediction) -> None:
         self.write(title, TITLE)
         self.write(prediction.slide_id, BODY, GREY)
-        self.write(_describe_outputs(prediction), BODY)
+        if prediction.outputs:
+            self.write(_describe_outputs(prediction), BODY)
+        if prediction.shift_warning:
+            self.write(prediction.shift_warning, BODY, WARNING)
 
     def write_cautions(self, prediction: Prediction) -> None:
         if not prediction.validated:

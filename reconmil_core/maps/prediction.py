@@ -1,5 +1,6 @@
 """What a model says about one slide."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,8 +14,8 @@ from reconmil_core.slides.geometry import PatchGrid
 class Prediction:
     slide_id: str
     outputs: Mapping[str, float]  # "p_CLASS" for each class, or "risk"
-    # (N,) each: attention, gate, score/CLASS, evidence/CLASS, unfamiliar and, from two or more
-    # folds, disagreement. For survival CLASS is "risk".
+    # (N,) each: attention, gate, score/CLASS, evidence/CLASS, unfamiliar, gate-LAYER and, from
+    # two or more folds, disagreement. For survival CLASS is "risk".
     maps: Mapping[str, NDArray[np.float32]]
     limits: Mapping[str, tuple[float, float]]  # each map's colour range, in `shown` units
     grid: PatchGrid | None
@@ -23,10 +24,16 @@ class Prediction:
     # that class's share of the tissue.
     is_tissue_share: bool = False
     n_unreadable: int = 0  # tissue patches left out because their tiles are corrupt
+    shift_warning: str | None = None  # a sentence, if the slide is far from the training cohort
 
     def shown(self, name: str) -> NDArray[np.float32]:
         """A map in units that compare between slides of any size."""
         return shown_values(name, self.maps[name])
+
+
+def is_gate(name: str) -> bool:
+    """The mean over the layers, or one layer's."""
+    return re.fullmatch(r"gate(-[0-9]+)?", name) is not None
 
 
 def shown_values(name: str, values: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,12 +1,13 @@
 """What each map is called, what it means and how it is coloured, in the viewer and every export."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reconmil_core.base.errors import UsageError
+from reconmil_core.maps.prediction import is_gate
 
 N_COLOURS = 256
 NO_TISSUE_RGBA = (255, 255, 255, 0)  # white, for readers that drop alpha
@@ -20,6 +21,8 @@ class MapStyle:
     high_label: str
     colours: NDArray[np.float32]  # (256, 4) RGBA from 0 to 1, low to high
     unit: str  # of the numbers on a colour bar
+    # RGBA for the values 1, 2, ... of a map that names groups. Empty if it measures something.
+    categories: tuple[tuple[float, ...], ...] = ()
 
 
 def _ramp(*stops: tuple[int, int, int, float]) -> NDArray[np.float32]:
@@ -55,6 +58,18 @@ _SIGNED = _ramp(
     (245, 150, 0, 0.6),
     (255, 225, 0, 0.85),
 )
+# Okabe and Ito's, without the purple, in an order that gives the largest clusters the clearest.
+_CLUSTER_RGB = [
+    (0, 114, 178),
+    (240, 228, 66),
+    (213, 94, 0),
+    (86, 180, 233),
+    (0, 158, 115),
+    (0, 0, 0),
+]
+_CLUSTER_RGBA = tuple((r / 255, g / 255, b / 255, 0.75) for r, g, b in _CLUSTER_RGB)
+N_CLUSTERS = len(_CLUSTER_RGB)
+CLUSTER_LIMITS = (0.5, N_CLUSTERS + 0.5)  # each number is in the middle of its colour's band
 
 _PLAIN_STYLES = {
     "attention": MapStyle(
@@ -92,6 +107,25 @@ _PLAIN_STYLES = {
         _HEAT,
         "spread of the score",
     ),
+    "similar": MapStyle(
+        "Similar tissue",
+        "How much each patch resembles the chosen one, beyond what the whole slide shares. "
+        "Tissue that looks alike to the encoder need not be the same disease.",
+        "unrelated",
+        "alike",
+        _HEAT,
+        "cosine similarity",
+    ),
+    "clusters": MapStyle(
+        "Tissue clusters",
+        "This slide's patches, grouped by how they look. A colour names no tissue type, and "
+        "means something else on another slide.",
+        "largest",
+        "smallest",
+        np.array(_CLUSTER_RGBA, np.float32)[np.arange(N_COLOURS) * N_CLUSTERS // N_COLOURS],
+        "cluster",
+        _CLUSTER_RGBA,
+    ),
 }
 
 
@@ -123,9 +157,21 @@ def style_of(map_name: str) -> MapStyle:
             _SIGNED,
             "score × attention over an even share",
         )
+    if is_gate(map_name) and (layer := map_name.partition("-")[2]):
+        gate = _PLAIN_STYLES["gate"]
+        sentence = f"{gate.sentence} This is layer {layer} alone."
+        return replace(gate, title=f"Gate: layer {layer}", sentence=sentence)
     if map_name not in _PLAIN_STYLES:
-        raise _unknown_map(map_name, [*_PLAIN_STYLES, "score/CLASS", "evidence/CLASS"])
+        raise _unknown_map(
+            map_name, [*_PLAIN_STYLES, "gate-LAYER", "score/CLASS", "evidence/CLASS"]
+        )
     return _PLAIN_STYLES[map_name]
+
+
+def hot_threshold(limits: tuple[float, float]) -> float:
+    """Halfway from transparent to the hottest colour."""
+    low, high = limits
+    return (max(low, 0) + high) / 2
 
 
 def colourise(

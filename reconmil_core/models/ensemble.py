@@ -3,7 +3,7 @@
 M members, N patches, C outputs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.maps.prediction import Prediction
 from reconmil_core.models.packing import PackedBags, neighbour_table, pack
 from reconmil_core.models.reconmil import ReconMIL
+from reconmil_core.models.shift import shift_warning
 
 
 @dataclass(frozen=True)
@@ -32,24 +33,45 @@ class Ensemble:
         self, bag: FeatureBag, slide_id: str, on_progress: OnProgress = ignore_progress
     ) -> Prediction:
         bag = bag.in_canonical_order()
-        table = neighbour_table(bag, self.card.architecture.neighbours)
-        packed = pack([bag.features], [table], self.members[0].feature_mean.device)
-        results = []
-        for done, member in enumerate(self.members):
-            on_progress(Progress("Running the model", done, len(self.members)))
-            results.append(_run_member(member, packed))
-        stacked = {name: torch.stack([result[name] for result in results]) for name in results[0]}
+        stacked = self._run(_logits_and_maps, bag, on_progress)
         mean = {name: values.mean(dim=0) for name, values in stacked.items()}
+        maps = self._maps(mean, stacked["score"])
         return Prediction(
             slide_id=slide_id,
             outputs=self._outputs(mean),
-            maps=self._maps(mean, stacked["score"]),
+            maps=maps,
             limits=self.card.limits,
             grid=bag.grid,
             validated=self.card.validated,
             is_tissue_share=self.card.task == "regions",
             n_unreadable=bag.n_unreadable,
+            shift_warning=shift_warning(maps["unfamiliar"], self.card.unfamiliar_limit),
         )
+
+    @torch.inference_mode()
+    def outputs(
+        self, bag: FeatureBag, on_progress: OnProgress = ignore_progress
+    ) -> dict[str, float]:
+        """What `predict` gives as `outputs`, sooner."""
+        stacked = self._run(_logits, bag.in_canonical_order(), on_progress)
+        return self._outputs({name: values.mean(dim=0) for name, values in stacked.items()})
+
+    def _run(
+        self,
+        run_member: Callable[[ReconMIL, PackedBags], dict[str, Tensor]],
+        bag: FeatureBag,
+        on_progress: OnProgress,
+    ) -> dict[str, Tensor]:
+        """Each of a member's results, stacked as (M, ...)."""
+        table = neighbour_table(bag, self.card.architecture.neighbours)
+        packed = pack([bag.features], [table], self.members[0].feature_mean.device)
+        results = []
+        for done, member in enumerate(self.members):
+            on_progress(Progress("Running the model", done, len(self.members)))
+            results.append(
+                {name: t.float().cpu() for name, t in run_member(member, packed).items()}
+            )
+        return {name: torch.stack([result[name] for result in results]) for name in results[0]}
 
     def _outputs(self, mean: dict[str, Tensor]) -> dict[str, float]:
         if self.card.task == "survival":
@@ -64,27 +86,33 @@ class Ensemble:
         # Regions alone train no attention, so it and the evidence would be noise.
         attends = self.card.task != "regions"
         maps = {"attention": mean["attention"]} if attends else {}
-        maps["gate"] = mean["gate"]
+        maps["gate"] = mean["gates"].mean(dim=0)
         for kind in ("score", "evidence") if attends else ("score",):
             for name, column in zip(self.card.output_names, mean[kind].T, strict=True):
                 maps[f"{kind}/{name}"] = column
         maps["unfamiliar"] = mean["unfamiliar"]
         if len(scores) > 1:
             maps["disagreement"] = scores.var(dim=0).mean(dim=1).sqrt()  # (M, N, C) -> (N,)
+        if len(mean["gates"]) > 1:
+            maps |= {f"gate-{layer}": gate for layer, gate in enumerate(mean["gates"], start=1)}
         return {name: values.contiguous().numpy() for name, values in maps.items()}
 
 
-def _run_member(member: ReconMIL, packed: PackedBags) -> dict[str, Tensor]:
+def _logits(member: ReconMIL, packed: PackedBags) -> dict[str, Tensor]:
+    logits, patch_logits = member.logits(packed)
+    return {"logits": logits[0], "score": _centred(patch_logits)}
+
+
+def _logits_and_maps(member: ReconMIL, packed: PackedBags) -> dict[str, Tensor]:
     output = member(packed)
-    result = {
+    return {
         "logits": output.logits[0],
         "attention": output.attention,
-        "gate": output.local_shares.mean(dim=0),
+        "gates": output.local_shares,
         "score": _centred(output.patch_logits),
         "evidence": output.attention[:, None] * _centred(output.patch_logits - member.head.bias),
         "unfamiliar": output.reconstruction_error / member.typical_error,
     }
-    return {name: values.float().cpu() for name, values in result.items()}
 
 
 def _centred(logits: Tensor) -> Tensor:

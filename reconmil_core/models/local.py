@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from reconmil_core.models.inference import in_slabs
+
 
 class NeighbourConv(nn.Module):
     def __init__(self, width: int, n_neighbours: int) -> None:
@@ -15,7 +17,10 @@ class NeighbourConv(nn.Module):
     def forward(self, x: Tensor, neighbours: Tensor) -> Tensor:
         """(T, d), (K, T) -> (T, d). Index T stands for glass, which counts as zeros."""
         padded = F.pad(x, (0, 0, 0, 1))
-        total = self.bias
+        return in_slabs(lambda table: self._gather(padded, table.T), neighbours.T)
+
+    def _gather(self, padded: Tensor, neighbours: Tensor) -> Tensor:
+        total: Tensor = self.bias
         for weight, rows in zip(self.weight, neighbours, strict=True):
             total = torch.addcmul(total, padded.index_select(0, rows), weight)
         return total

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
+from reconmil_core.models.inference import Linear, linear, slab_rows
 from reconmil_core.models.scan import (
     bag_positions,
     carries_state,
@@ -18,9 +18,6 @@ STATES = 16
 TAPS = 4
 EXPANSION = 2
 INITIAL_STEP_RANGE = (0.001, 0.1)
-# Rows that inference takes at once: few enough for a CPU's cache, or enough to fill a GPU.
-CPU_SLAB_ROWS = 1024
-GPU_SLAB_ROWS = 32768
 
 
 class Mamba(nn.Module):
@@ -32,7 +29,7 @@ class Mamba(nn.Module):
         self.rank = math.ceil(width / 16)
         self.in_proj = nn.Linear(width, 2 * channels, bias=False)
         self.conv1d = nn.Conv1d(channels, channels, TAPS, groups=channels)
-        self.x_proj = nn.Linear(channels, self.rank + 2 * STATES, bias=False)
+        self.x_proj = Linear(channels, self.rank + 2 * STATES, bias=False)
         self.dt_proj = nn.Linear(self.rank, channels)
 
         # The projection keeps its input's variance. Its bias is the inverse softplus of
@@ -44,26 +41,25 @@ class Mamba(nn.Module):
 
         self.A_log = nn.Parameter(torch.arange(1.0, STATES + 1).log().repeat(channels, 1))
         self.D = nn.Parameter(torch.ones(channels))
-        self.out_proj = nn.Linear(channels, width, bias=False)
+        self.out_proj = Linear(channels, width, bias=False)
 
     def forward(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
         """(T, d) -> (T, d). Each bag of `lengths` gives what it would give alone."""
         if sum(lengths) != len(x):
             raise ValueError(f"The bags have {sum(lengths)} rows in all but x has {len(x)}.")
         positions = bag_positions(lengths, x.device)
-        slab_rows = CPU_SLAB_ROWS if x.is_cpu else GPU_SLAB_ROWS
-        if torch.is_grad_enabled() or len(x) <= slab_rows or not carries_state(x.device):
+        if torch.is_grad_enabled() or len(x) <= slab_rows(x) or not carries_state(x.device):
             return self._mix(x, positions)
-        return self._mix_in_slabs(x, positions, slab_rows)
+        return self._mix_in_slabs(x, positions, slab_rows(x))
 
-    def _mix_in_slabs(self, x: Tensor, positions: Tensor, slab_rows: int) -> Tensor:
+    def _mix_in_slabs(self, x: Tensor, positions: Tensor, n_rows: int) -> Tensor:
         """Hand the state from slab to slab, so that only the result grows with the bag."""
         state = x.new_zeros(self.A_log.shape, dtype=torch.float32)
-        first = self._mix(x[:slab_rows], positions[:slab_rows], state)
+        first = self._mix(x[:n_rows], positions[:n_rows], state)
         out = first.new_empty(x.shape)
-        out[:slab_rows] = first
-        for start in range(slab_rows, len(x), slab_rows):
-            rows = slice(start - (TAPS - 1), start + slab_rows)
+        out[:n_rows] = first
+        for start in range(n_rows, len(x), n_rows):
+            rows = slice(start - (TAPS - 1), start + n_rows)
             out[start : rows.stop] = self._mix(x[rows], positions[rows], state, lead_in=TAPS - 1)
         return out
 

@@ -21,6 +21,24 @@ def grid_neighbours(grid: PatchGrid) -> NDArray[np.int64]:
     return np.where(np.isfinite(distance_px), index, ABSENT)
 
 
+def shifted_grids(grid: PatchGrid) -> NDArray[np.int64]:
+    """(N,): a number for each of the grids, about a side apart, that overlapping patches form.
+
+    All are 0 unless most patches overlap by a third or more, so lattices that only meet are one.
+    """
+    if grid.cells_per_side == 1:
+        return np.zeros(len(grid), np.int64)
+    xy_px = grid.coords_xy_px - grid.extent_px[:2]
+    nearest_px, _ = KDTree(xy_px, balanced_tree=False).query(xy_px, k=[2], p=np.inf)
+    step_px = max(float(np.median(nearest_px)), 1)
+    n_shifts = max(round(grid.side_px / step_px), 1)
+    # Shifts that divide the side were rounded to whole pixels, and must not drift.
+    if abs(n_shifts * step_px - grid.side_px) < n_shifts:
+        step_px = grid.side_px / n_shifts
+    shifts_xy = np.floor(xy_px / step_px + 0.5).astype(np.int64) % n_shifts
+    return shifts_xy @ (1, n_shifts)
+
+
 def sequence_neighbours(n_patches: int) -> NDArray[np.int64]:
     """(N, 3): the previous patch, the patch itself and the next."""
     index = np.arange(n_patches)[:, None] + (-1, 0, 1)

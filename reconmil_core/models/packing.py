@@ -3,7 +3,7 @@
 B bags, T patches in all, D features, K neighbours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from reconmil_core.bags.bag import FeatureBag
-from reconmil_core.models.neighbours import ABSENT, grid_neighbours, sequence_neighbours
+from reconmil_core.models.neighbours import (
+    ABSENT,
+    N_NEIGHBOURS,
+    grid_neighbours,
+    sequence_neighbours,
+    shifted_grids,
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,16 @@ class PackedBags:
     neighbours: Tensor  # (K, T) rows of `features`; T where there is none
     bag_index: Tensor  # (T,)
     lengths: tuple[int, ...]  # (B,)
+    # A scan is a bag, or one shifted grid of a bag whose patches overlap.
+    scan_lengths: tuple[int, ...]
+    scan_order: Tensor | None  # (T,) rows, scan after scan; None if each bag is one scan
+
+    def scan(self, layer: Callable[[Tensor, Sequence[int]], Tensor], x: Tensor) -> Tensor:
+        """Run a sequence layer along each scan: (T, d) -> (T, d), in the rows' own order."""
+        if self.scan_order is None:
+            return layer(x, self.scan_lengths)
+        scanned = layer(x[self.scan_order], self.scan_lengths)
+        return torch.empty_like(scanned).index_copy(0, self.scan_order, scanned)
 
     def sum_by_bag(self, values: Tensor) -> Tensor:
         """(T, ...) -> (B, ...)"""
@@ -35,28 +51,41 @@ class PackedBags:
 
 
 def neighbour_table(bag: FeatureBag, kind: str) -> NDArray[np.int64]:
-    if kind == "sequence":
-        return sequence_neighbours(len(bag))
-    assert bag.grid is not None
-    return grid_neighbours(bag.grid)
+    """(N, K + 1): each patch's neighbours within its shifted grid, then that grid's number."""
+    numbers = np.zeros(len(bag), np.int64) if bag.grid is None else shifted_grids(bag.grid)
+    table = np.empty((len(bag), N_NEIGHBOURS[kind] + 1), np.int64)
+    table[:, -1] = numbers
+    order = np.argsort(numbers, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        if kind == "sequence":
+            within = sequence_neighbours(len(rows))
+        else:
+            assert bag.grid is not None
+            within = grid_neighbours(bag.grid.take(rows))
+        table[rows, :-1] = np.where(within == ABSENT, ABSENT, rows[within])
+    return table
 
 
 def pack(
     features: Sequence[NDArray], tables: Sequence[NDArray], device: torch.device | str
 ) -> PackedBags:
-    """Join bags, each given as (N, D) features in canonical order and an (N, K) table."""
+    """Join bags, each given as (N, D) features in canonical order and its `neighbour_table`."""
     lengths = [len(bag) for bag in features]
     starts = np.cumsum([0, *lengths])
-    neighbours = np.concatenate(
-        [
-            np.where(table == ABSENT, starts[-1], table + start)
-            for table, start in zip(tables, starts, strict=False)
-        ]
-    )
+    bag_index, table = np.repeat(np.arange(len(lengths)), lengths), np.concatenate(tables)
+    within, numbers = table[:, :-1], table[:, -1]
+    neighbours = np.where(within == ABSENT, starts[-1], within + starts[bag_index, None])
+    scan_lengths, scan_order = lengths, None
+    if numbers.any():
+        scans = bag_index * (numbers.max() + 1) + numbers
+        scan_lengths = np.unique(scans, return_counts=True)[1].tolist()
+        scan_order = torch.as_tensor(np.argsort(scans, kind="stable"), device=device)
     joined = features[0] if len(features) == 1 else np.concatenate(features)
     return PackedBags(
         features=torch.as_tensor(joined, device=device),
         neighbours=torch.as_tensor(neighbours.T.copy(), device=device),
-        bag_index=torch.as_tensor(np.repeat(np.arange(len(lengths)), lengths), device=device),
+        bag_index=torch.as_tensor(bag_index, device=device),
         lengths=tuple(lengths),
+        scan_lengths=tuple(scan_lengths),
+        scan_order=scan_order,
     )

@@ -6,14 +6,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from reconmil_core.bags.bag import FeatureBag
 from reconmil_core.base.card import ModelCard
 from reconmil_core.cohorts.folds import Fold
-from reconmil_core.maps.prediction import Prediction
+from reconmil_core.maps.prediction import Prediction, is_gate
 from reconmil_core.models.ensemble import Ensemble
 from reconmil_core.models.feature_space import describe_features
 from reconmil_core.models.reconmil import ReconMIL, build_network
+from reconmil_core.models.shift import fit_unfamiliar_limit
 from reconmil_core.training.batches import draw_windows
 from reconmil_core.training.checkpoint import Weights
 from reconmil_core.training.metrics import choose_threshold
@@ -32,14 +34,21 @@ def assemble(
 ) -> tuple[Ensemble, list[float | None]]:
     """The model, and each member's threshold."""
     examples, members, thresholds = plan.examples, [], []
+    # Each slide's median `unfamiliar`, by the members that stopped on it or else trained on it.
+    held_out: dict[int, list[float]] = {}
+    trained_on: dict[int, list[float]] = {}
     mean, std = plan.survey.statistics(range(len(examples)))
     for fold, state in zip(plan.folds, weights, strict=False):
         with torch.random.fork_rng(devices=[]):
             member = build_network(plan.architecture, len(mean), plan.n_outputs)
         member.load_state_dict(state)
         members.append(member.to(device).eval())
+        errors = _reconstruction_errors(plan, member, fold.val or fold.train)
         if not plan.head_only:
-            member.typical_error.fill_(_typical_error(plan, member, fold.val or fold.train))
+            member.typical_error.fill_(max(torch.cat([*errors.values()]).median().item(), 1e-12))
+        for slide, error in errors.items():
+            medians = held_out if fold.val else trained_on
+            medians.setdefault(slide, []).append((error.median() / member.typical_error).item())
         thresholds.append(_threshold(plan, member, fold))
     known = [threshold for threshold in thresholds if threshold is not None]
     card = ModelCard(
@@ -54,6 +63,10 @@ def assemble(
         ),
         threshold=float(np.mean(known)) if known else None,
         limits={},
+        unfamiliar_limit=fit_unfamiliar_limit(
+            [float(np.mean(medians)) for medians in (held_out or trained_on).values()],
+            held_out=bool(held_out),
+        ),
     )
     model = Ensemble(card, members)
     limits = colour_limits([model.predict(bag, "") for bag in _sample_bags(plan)])
@@ -72,7 +85,7 @@ def colour_limits(predictions: Sequence[Prediction]) -> dict[str, tuple[float, f
         values = [prediction.shown(name) for prediction in predictions]
         if name == "attention":
             limits[name] = (0.0, peak(values, 1, at_least=1.0))
-        elif name == "gate":
+        elif is_gate(name):
             reach = max(float(np.quantile(np.abs(np.concatenate(values) - 0.5), 0.98)), 0.02)
             limits[name] = (0.5 - reach, 0.5 + reach)
         elif name == "unfamiliar":
@@ -99,13 +112,16 @@ def _sample_bags(plan: Plan) -> list[FeatureBag]:
 
 
 @torch.no_grad()
-def _typical_error(plan: Plan, member: ReconMIL, slides: Sequence[int]) -> float:
-    errors = []
+def _reconstruction_errors(
+    plan: Plan, member: ReconMIL, slides: Sequence[int]
+) -> dict[int, Tensor]:
+    """Of a sample of patches, from a sample of the slides."""
+    errors = {}
     for slide in slides[:: len(slides) // SAMPLED_SLIDES + 1]:
         features = plan.examples[slide].bag.features
         sample = features[:: len(features) // PATCHES_PER_ERROR_SAMPLE + 1]
-        errors.append(member.reconstruct(torch.tensor(sample).to(member.feature_mean))[1])
-    return max(torch.cat(errors).median().item(), 1e-12)
+        errors[slide] = member.reconstruct(torch.tensor(sample).to(member.feature_mean))[1]
+    return errors
 
 
 def _threshold(plan: Plan, member: ReconMIL, fold: Fold) -> float | None:

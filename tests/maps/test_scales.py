@@ -3,10 +3,11 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 from skimage.color import rgb2lab
 
 from reconmil_core.base.errors import UsageError
-from reconmil_core.maps.scales import colourise, select_maps, style_of
+from reconmil_core.maps.scales import CLUSTER_LIMITS, colourise, select_maps, style_of
 from tests.fake_predictions import fake_prediction, lattice
 
 MAPS = list(fake_prediction(None).maps)
@@ -96,3 +97,17 @@ def test_front_ends_can_import_the_names_cheaply():
         "print(*{'matplotlib', 'scipy', 'pandas', 'h5py', 'torch', 'tifffile'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_a_gates_layers_have_their_own_titles_and_are_chosen_by_name():
+    assert (style_of("gate-2").title, style_of("gate-2").high_label) == ("Gate: layer 2", "local")
+    assert select_maps(["gate", "Gate-2"], ["gate", "gate-1", "gate-2"]) == ["gate", "gate-2"]
+
+
+@pytest.mark.parametrize("vision", VISION)
+def test_every_cluster_has_a_colour_of_its_own(vision):
+    colours = np.array(style_of("clusters").categories)
+    drawn = colourise(np.arange(1.0, len(colours) + 1), "clusters", CLUSTER_LIMITS)
+    np.testing.assert_allclose(drawn, colours * 255, atol=0.51)
+    for stain in STAINS:
+        assert pdist(seen(colours, stain, vision)).min() > 15

@@ -125,3 +125,19 @@ def test_a_known_recipe_must_match_in_all_but_name_and_precision(model, tmp_path
     for other in (None, replace(recipe, side_um=256.0), replace(recipe, mean=(0.5, 0.5, 0.5))):
         with pytest.raises(FeatureFileError, match="reconmil extract --encoder resnet50"):
             check_features(tmp_path, replace(bag, recipe=other), card)
+
+
+def test_the_gate_is_the_mean_of_its_layers(model):
+    maps = model.predict(fake_bag(1000)[0], "a").maps
+    np.testing.assert_allclose(maps["gate"], (maps["gate-1"] + maps["gate-2"]) / 2, atol=1e-6)
+    assert np.abs(maps["gate-1"] - maps["gate-2"]).max() > 0.01
+    assert sum(model.card.limits["gate-2"]) == pytest.approx(1)
+
+
+def test_shifted_slides_are_flagged_and_held_out_ones_are_not(model):
+    shift = np.random.default_rng(1).normal(0, 1.5, WIDTH).astype(np.float32)
+    for seed in range(1000, 1020):
+        bag, _ = fake_bag(seed, kind=seed % 2)
+        assert model.predict(bag, "a").shift_warning is None
+        shifted = replace(bag, features=bag.features + shift)
+        assert "unlike" in model.only([seed % 3]).predict(shifted, "a").shift_warning

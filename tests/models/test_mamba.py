@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn.functional import softplus
 
-from reconmil_core.models import mamba
+from reconmil_core.models import inference
 from reconmil_core.models.mamba import Mamba
 
 
@@ -77,7 +77,7 @@ def test_initial_steps_are_log_uniform_and_rates_count_up():
 
 @pytest.mark.parametrize("lengths", [[101], [20, 19, 2, 1, 20, 38]])
 def test_inference_in_slabs_equals_one_pass(block, monkeypatch, lengths):
-    monkeypatch.setattr(mamba, "CPU_SLAB_ROWS", 20)
+    monkeypatch.setattr(inference, "CPU_SLAB_ROWS", 20)
     x = torch.randn(sum(lengths), 24)
     whole = block(x, lengths)
     slab_rows = []

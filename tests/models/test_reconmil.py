@@ -1,5 +1,7 @@
 """The network against the paper's equations, written again with dense layers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,13 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from reconmil_core.bags.bag import FeatureBag
 from reconmil_core.base.card import Architecture
+from reconmil_core.models import inference
 from reconmil_core.models.local import NeighbourConv
-from reconmil_core.models.neighbours import ABSENT, grid_neighbours, sequence_neighbours
+from reconmil_core.models.neighbours import (
+    ABSENT,
+    grid_neighbours,
+    sequence_neighbours,
+    shifted_grids,
+)
 from reconmil_core.models.packing import neighbour_table, pack
 from reconmil_core.models.reconmil import build_network
 from reconmil_core.slides.geometry import PatchGrid
 from tests.fake_cohorts import WIDTH, fake_bag
+from tests.fake_predictions import lattice
 
 
 @pytest.fixture
@@ -76,9 +86,9 @@ def test_packed_bags_do_not_see_each_other(network):
 @given(st.sets(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1), st.integers(0, 999))
 def test_the_local_stream_is_a_3_by_3_convolution_on_the_slide(cells, origin_px):
     cells_xy = np.array(sorted(cells))
-    table = grid_neighbours(PatchGrid(coords_xy_px=cells_xy * 253 + origin_px, side_px=253))
+    grid = PatchGrid(coords_xy_px=cells_xy * 253 + origin_px, side_px=253)
     conv, x = NeighbourConv(4, 9), torch.randn(len(cells), 4)
-    result = conv(x, pack([x.numpy()], [table], "cpu").neighbours)
+    result = conv(x, packed(FeatureBag(features=x.numpy(), grid=grid)).neighbours)
     columns, rows = torch.tensor(cells_xy.T)
     torch.testing.assert_close(result, dense_conv(conv, x, rows, columns))
 
@@ -92,3 +102,61 @@ def test_neighbours_reach_across_lattices_but_not_past_half_a_side():
 
 def test_sequence_neighbours_stop_at_the_ends():
     assert sequence_neighbours(2).tolist() == [[ABSENT, 0, 1], [0, 1, ABSENT]]
+
+
+@pytest.mark.parametrize("has_onednn", [True, False])
+def test_tuned_inference_equals_the_pass_that_trains(network, monkeypatch, has_onednn):
+    def absent(*_):
+        raise AttributeError("_linear_pointwise")
+
+    monkeypatch.setattr(inference, "CPU_SLAB_ROWS", 16)
+    monkeypatch.setattr(inference, "FEWEST_ONEDNN_PRODUCTS", 0)
+    monkeypatch.setattr(inference, "_onednn_works", inference._onednn_works.__wrapped__)
+    if not has_onednn:
+        monkeypatch.setattr(inference, "_onednn_linear", absent)
+    bags = packed(fake_bag(0)[0], fake_bag(1, n_side=7)[0])
+    network.train().dropout.p = 0
+    expected = network(bags)
+    with torch.inference_mode():
+        torch.testing.assert_close(vars(network.eval()(bags)), vars(expected), rtol=1e-4, atol=1e-5)
+        network.decoder = None
+        logits = expected.logits, expected.patch_logits
+        torch.testing.assert_close(network.logits(bags), logits, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["grid", "sequence"])
+@pytest.mark.parametrize("n_shifts", [2, 4])
+def test_overlapping_patches_run_as_separate_grids_and_are_pooled_together(kind, n_shifts):
+    torch.manual_seed(0)
+    network = build_network(Architecture(width=32, neighbours=kind), WIDTH, 3).eval()
+    bag = fake_bag(0, n_side=9)[0].take(np.arange(81) % 11 > 0)
+    shifts = (bag.grid.coords_xy_px // 256 % n_shifts) @ (1, n_shifts)
+    bag = replace(bag, grid=replace(bag.grid, side_px=256 * n_shifts))
+
+    def run(*bags):
+        tables = [neighbour_table(each, kind) for each in bags]
+        return network(pack([each.features for each in bags], tables, "cpu"))
+
+    whole = run(bag)
+    for shift in range(n_shifts**2):
+        rows = shifts == shift
+        alone, attention = run(bag.take(rows)), whole.attention[rows]
+        torch.testing.assert_close(whole.patch_logits[rows], alone.patch_logits)
+        torch.testing.assert_close(attention / attention.sum(), alone.attention)
+    assert whole.attention.sum().item() == pytest.approx(1)
+    beside_others = run(fake_bag(1)[0], bag, bag).logits[1:]
+    torch.testing.assert_close(beside_others, whole.logits.expand(2, -1))
+    whole.logits.square().sum().backward()
+    assert network.blocks[0].mamba.A_log.grad.abs().sum() > 0
+
+
+def test_only_patches_that_overlap_much_are_split():
+    def numbers(xs_px, side_px):
+        coords_xy_px = np.stack([xs_px, np.zeros_like(xs_px)], axis=1)
+        return shifted_grids(PatchGrid(coords_xy_px=coords_xy_px, side_px=side_px)).tolist()
+
+    assert numbers(np.arange(4) * 192, 256) == [0] * 4
+    assert numbers(np.array([0, 256, 512, 601, 857, 1113]), 256) == [0] * 6  # two lattices
+    assert numbers(np.arange(6) * 96, 256) == [0, 1, 2] * 2
+    assert numbers(np.arange(1000) * 253 // 2, 253) == [0, 1] * 500
+    assert not shifted_grids(lattice(1, 1)).any()

@@ -1,0 +1,55 @@
+"""Which patches look alike, from their features alone. N patches, D features, K clusters."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLED_PATCHES = 3000
+N_COMPONENTS = 32
+N_POWER_STEPS = 3
+N_STARTS = 8
+N_STEPS = 25
+SLAB_ROWS = 1024
+LOWEST_RELATIVE_STD = 0.1  # a nearly constant feature is not blown up to the size of the others
+
+
+def embed(features: NDArray[np.floating]) -> NDArray[np.float32]:
+    """Unit vectors in the main directions along which this slide's patches differ."""
+    rng = np.random.default_rng(0)
+    sample = _sample(features, rng).astype(np.float32)
+    mean, std = sample.mean(axis=0), sample.std(axis=0)
+    std = np.maximum(std, LOWEST_RELATIVE_STD * std.mean() or 1)
+    sample = (sample - mean) / std
+    basis = rng.standard_normal((len(mean), N_COMPONENTS), np.float32)
+    for _ in range(N_POWER_STEPS):
+        basis = np.linalg.qr(sample.T @ (sample @ basis)).Q
+    basis /= std[:, None]
+    slabs = np.split(features, range(SLAB_ROWS, len(features), SLAB_ROWS))
+    points = np.concatenate([(slab.astype(np.float32) - mean) @ basis for slab in slabs])
+    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
+
+
+def cluster(points: NDArray[np.float32], n_clusters: int) -> NDArray[np.intp]:
+    """(N,) numbers from 0, the largest cluster first: the tightest of several seeded k-means."""
+    rng = np.random.default_rng(0)
+    sample = _sample(points, rng)
+    tries = [_k_means(sample, n_clusters, rng) for _ in range(N_STARTS)]
+    centres = max(tries, key=lambda each: (sample @ each.T).max(axis=1).sum())
+    nearest = (points @ centres.T).argmax(axis=1)
+    return np.argsort(np.argsort(-np.bincount(nearest), kind="stable"))[nearest]
+
+
+def _k_means(points: NDArray, n_clusters: int, rng: np.random.Generator) -> NDArray:
+    """By cosine. scikit-learn's takes longer to import than a whole map may take."""
+    centres = points[rng.integers(len(points), size=1)]
+    for _ in range(n_clusters - 1):  # k-means++: far points are likelier, so small groups start too
+        gaps = np.maximum(1 - (points @ centres.T).max(axis=1), 1e-9).astype(float)
+        centres = np.vstack([centres, points[rng.choice(len(points), p=gaps / gaps.sum())]])
+    for _ in range(N_STEPS):
+        members = (points @ centres.T).argmax(axis=1) == np.arange(len(centres))[:, None]  # (K, N)
+        totals = members.astype(points.dtype) @ points
+        centres = totals / np.maximum(np.linalg.norm(totals, axis=1, keepdims=True), 1e-12)
+    return centres
+
+
+def _sample(rows: NDArray, rng: np.random.Generator) -> NDArray:
+    return rows[np.sort(rng.permutation(len(rows))[:SAMPLED_PATCHES])]

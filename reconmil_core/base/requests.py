@@ -19,6 +19,7 @@ class CohortRequest:
     slides: Path | None = None  # a folder, or one slide
     features: Path | None = None
     annotations: Path | None = None  # a folder of ID.geojson, ID.xml and so on, or one file
+    corrections: tuple[Path, ...] = ()  # reviewed folders' corrections; later ones lie on top
     label: str | None = None
     time: str | None = None
     event: str | None = None  # 1 means that the event happened
@@ -35,6 +36,9 @@ class CohortRequest:
 
     def __post_init__(self) -> None:
         _coerce_paths(self, "table", "slides", "features", "annotations")
+        folders = self.corrections
+        listed = [folders] if isinstance(folders, str | os.PathLike) else folders
+        object.__setattr__(self, "corrections", tuple(map(_absolute, listed)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +91,11 @@ def _coerce_paths(request: object, *names: str) -> None:
     """Callers may give text. Absolute paths mean the same in a worker and on a cluster."""
     for name in names:
         if (value := getattr(request, name)) is not None:
-            object.__setattr__(request, name, Path(value).expanduser().absolute())
+            object.__setattr__(request, name, _absolute(value))
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 def _options(request: CohortRequest | TrainRequest) -> Iterator[str]:
@@ -100,5 +108,8 @@ def _options(request: CohortRequest | TrainRequest) -> Iterator[str]:
         if item.name == "regions":
             for region, class_name in value.items():
                 yield from ("--region", f"{region}={class_name}")
+        elif item.name == "corrections":
+            for folder in value:
+                yield from (flag, str(folder))
         else:
             yield from (flag,) if value is True else (flag, str(value))

@@ -80,6 +80,10 @@ def cohort(
     slides: Annotated[Path | None, text("A folder of slides.", "DIR")] = None,
     features: Annotated[Path | None, text("A folder of feature files.", "DIR")] = None,
     annotations: Annotated[Path | None, text("A folder of GeoJSON or XML regions.", "DIR")] = None,
+    corrections: Annotated[
+        list[Path] | None,
+        text("A reviewed folder's corrections, to lay on top. Repeatable.", "DIR"),
+    ] = None,
     label: Annotated[str | None, text("Each slide's class.")] = None,
     time: Annotated[str | None, text("Follow-up time, for survival.")] = None,
     event: Annotated[str | None, text("1 where the event happened.")] = None,

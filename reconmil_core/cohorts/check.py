@@ -10,6 +10,7 @@ from reconmil_core.base.progress import OnProgress, ignore_progress
 from reconmil_core.base.requests import CohortRequest
 from reconmil_core.cohorts import annotated
 from reconmil_core.cohorts.cohort import Case, Cohort, Findings, counted
+from reconmil_core.cohorts.corrected import apply_corrections
 from reconmil_core.cohorts.inspection import inspect_files
 from reconmil_core.cohorts.matching import case_of_file, match_rows
 from reconmil_core.cohorts.names import tcga_site
@@ -31,9 +32,9 @@ def check_cohort(
     placements = inspect_files([case.path for case in cases], request, findings, on_progress)
     cases = [case for case in cases if case.path in placements]
     classes = tuple(sorted({case.label for case in cases if case.label is not None}))
-    if request.annotations is not None and cases:
+    if cases and (request.annotations is not None or any(case.annotation for case in cases)):
         counts = annotated.count_regions(cases, placements, request, findings, on_progress)
-        if request.table is None:
+        if request.table is None and not classes:
             classes = annotated.classes_from_regions(counts, request)
         else:
             classes = tuple(sorted({case.label for case in counts if case.label is not None}))
@@ -67,7 +68,7 @@ def _check_options(request: CohortRequest) -> Path:
         raise UsageError("Give either --slides or --features.")
     status = [name for name in (request.event, request.censored) if name is not None]
     if request.table is None:
-        if request.annotations is None:
+        if request.annotations is None and not request.corrections:
             raise UsageError("Give a table, or --annotations to learn from regions alone.")
         if request.label or request.time or status:
             raise UsageError("--label, --time, --event and --censored name columns. Give a table.")
@@ -80,7 +81,8 @@ def _check_options(request: CohortRequest) -> Path:
         )
     elif request.label is not None and status:
         raise UsageError("--event and --censored go with --time, not with --label.")
-    if request.annotations is None and (request.regions or request.complete_annotations):
+    has_regions = request.annotations is not None or request.corrections
+    if not has_regions and (request.regions or request.complete_annotations):
         raise UsageError("--region and --complete-annotations need --annotations.")
     return source
 
@@ -96,16 +98,19 @@ def _find_cases(source: Path, request: CohortRequest, findings: Findings) -> lis
     cases = sorted(cases, key=lambda case: case.slide_id)
     if request.annotations is not None:
         cases = annotated.attach_annotations(cases, request.annotations, findings)
-    if rows is None:
+    if request.corrections:
+        cases = apply_corrections(cases, request, findings)
+    if rows is None and not any(case.label for case in cases):
         bare = (case.path.name for case in cases if case.annotation is None)
         findings.add_if_any("note", "Slides with no annotation", bare, "They are left out.")
         cases = [case for case in cases if case.annotation is not None]
+    if rows is None:
         names = Counter(case.slide_id for case in cases)
         findings.add_if_any(
             "error",
-            "Annotated slides that share a name",
+            "Annotated or corrected slides that share a name",
             (str(case.path) for case in cases if names[case.slide_id] > 1),
-            "Give a folder that holds one file for each slide.",
+            "Give a folder that holds one file for each slide, or rename them.",
         )
     return cases
 
@@ -160,6 +165,8 @@ def _check_trainable(
         remedy = (
             "Check the column given as --label."
             if request.table
+            else "Label slides of two classes."
+            if not cohort.is_regions_alone
             else "Outline regions of two classes, or say that all other tissue is negative with "
             "--complete-annotations and --negative-class."
         )

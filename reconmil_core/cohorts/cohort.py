@@ -50,6 +50,10 @@ class Cohort:
     has_slides: bool  # else feature files
     findings: tuple[Finding, ...] = ()
 
+    @property
+    def is_regions_alone(self) -> bool:
+        return self.task == "classes" and all(case.label is None for case in self.cases)
+
     def raise_on_errors(self) -> None:
         if errors := [str(finding) for finding in self.findings if finding.level == "error"]:
             raise CohortError("\n".join(errors))

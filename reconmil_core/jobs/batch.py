@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from reconmil_core.base.errors import (
@@ -16,16 +14,11 @@ from reconmil_core.base.errors import (
 from reconmil_core.base.progress import OnProgress, Progress
 from reconmil_core.base.results import SlideResult
 from reconmil_core.jobs.dispatch import Job, Scheduler, dispatch, needs_no_worker, run_here
+from reconmil_core.review.ledger import Item
 
 DEFAULT_TIMEOUT_S = 300.0
 STEPS_PER_SLIDE = 100
 _WOULD_FAIL_EVERY_SLIDE = (EncoderError, ModelFileError, UsageError)
-
-
-@dataclass(frozen=True)
-class Item:
-    source: Path
-    slide_id: str
 
 
 def run_batch(

@@ -12,7 +12,7 @@ from reconmil_core.cohorts.cohort import Cohort, Finding
 from reconmil_core.cohorts.folds import Split, make_folds, read_splits
 from reconmil_core.cohorts.roles import Roles
 from reconmil_core.jobs.inputs import PathLike
-from reconmil_core.jobs.run_folder import roles_beside
+from reconmil_core.review.run_folder import roles_beside
 
 UNKNOWN_OVERLAP = Finding(
     "warning",

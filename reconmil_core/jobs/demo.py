@@ -11,7 +11,7 @@ from reconmil_core.base.files import BOOKKEEPING, write_atomically
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.jobs.export import export
 from reconmil_core.jobs.inputs import PathLike, absolute
-from reconmil_core.jobs.run_folder import read_state
+from reconmil_core.review.run_folder import read_state
 from reconmil_core.slides.annotations import Region, write_regions
 from reconmil_core.slides.synthetic import UM_PER_PX, draw_slide, write_pyramid
 

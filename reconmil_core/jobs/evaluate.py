@@ -1,5 +1,6 @@
 """A saved model's scores on another cohort."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from reconmil_core.base.card import ModelCard, read_card
 from reconmil_core.base.devices import list_devices
 from reconmil_core.base.errors import CohortError
 from reconmil_core.base.progress import OnProgress, ignore_progress
-from reconmil_core.base.requests import CohortRequest, command_line
+from reconmil_core.base.requests import CohortRequest, TrainRequest, command_line
 from reconmil_core.base.results import RunResult
 from reconmil_core.cohorts.check import check_cohort
 from reconmil_core.cohorts.cohort import Cohort, Finding
@@ -20,8 +21,9 @@ from reconmil_core.jobs.dispatch import Scheduler
 from reconmil_core.jobs.features import Encoding
 from reconmil_core.jobs.inputs import PathLike, absolute
 from reconmil_core.jobs.outcome import cohort_table, log_warnings, write_outcome
-from reconmil_core.jobs.run_folder import RunState, claim_run, roles_beside, write_state
 from reconmil_core.models.file import load_model
+from reconmil_core.review.listing import write_listing
+from reconmil_core.review.run_folder import RunState, claim_run, roles_beside, write_state
 from reconmil_core.slides.regions import negative_class
 from reconmil_core.training.assemble import positive_class
 from reconmil_core.training.held_out import Trial, run_trials
@@ -86,16 +88,20 @@ def evaluate(
             command=command,
             localisation=found,
         )
-        if request.table is not None:
+        if not cohort.is_regions_alone:
             metrics = summarise(scored, classes=card.classes, positive=data.positive, seed=0)
             data = replace(data, predictions=scored, metrics=metrics)
         result = write_outcome(out, model, data)
+        unseen_by: dict[str, Sequence[int]] = {case.slide_id: () for case in cohort.cases}
+        unseen_by |= {cohort.cases[trial.slide].slide_id: trial.members for trial in trials}
+        asked = TrainRequest(cohort=request, out=out, encoder=encoder)
+        write_listing(asked, cohort, model, unseen_by, scored, is_evaluation=True)
         write_state(out, replace(state, finished=True))
     return result
 
 
 def _with_models_classes(cohort: Cohort, request: CohortRequest, card: ModelCard) -> Cohort:
-    where = request.table or request.annotations
+    where = request.table or request.annotations or request.corrections[-1]
     if (cohort.task == "survival") != (card.task == "survival"):
         wanted = "--time and --event or --censored" if card.task == "survival" else "--label"
         raise CohortError(f"{where}: the model's task is {card.task}. Give {wanted}.")

@@ -8,17 +8,19 @@ from reconmil_core.base.errors import OutputError
 from reconmil_core.base.files import claim_folder
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.base.results import BatchResult, SlideResult
+from reconmil_core.cohorts.records import sample_of
 from reconmil_core.jobs.analyze import Analysis, plan_analysis
 from reconmil_core.jobs.batch import DEFAULT_TIMEOUT_S, Item, run_batch
 from reconmil_core.jobs.dispatch import Job, Scheduler
 from reconmil_core.jobs.features import unreadable_note
 from reconmil_core.jobs.inputs import PathLike, absolute, find_inputs, is_feature_file
-from reconmil_core.jobs.ledger import Entry, Export, Ledger, key_of
-from reconmil_core.jobs.tables import refuse_foreign_tables, write_tables
+from reconmil_core.jobs.tables import INDEX, PREDICTIONS, refuse_foreign_tables, write_tables
 from reconmil_core.maps.export import remove_exports, select_formats, write_exports
 from reconmil_core.maps.file import read_maps, write_maps
 from reconmil_core.maps.prediction import Prediction
 from reconmil_core.maps.scales import select_maps
+from reconmil_core.review.ledger import MAPS_SUFFIX, Entry, Export, Ledger, key_of
+from reconmil_core.review.places import remember
 from reconmil_core.slides.slide import Slide
 
 
@@ -49,6 +51,7 @@ def export(
     shared = {
         "analysis": analysis,
         "ledger": ledger,
+        "encoder": encoder,
         "maps": select_maps(_listed(maps), available),
         "formats": select_formats(_listed(formats)),
     }
@@ -56,20 +59,26 @@ def export(
     refuse_foreign_tables(ledger)
     with claim_folder(ledger.out):
         ledger.folder.mkdir(exist_ok=True)
+        remember(analysis.model_sha256, analysis.model)
+        had_table, had_index = ((ledger.out / name).exists() for name in (PREDICTIONS, INDEX))
+        batch = run_batch(
+            "Analysing slides",
+            job,
+            ledger.assign_ids(sources),
+            device=device,
+            scheduler=scheduler,
+            on_progress=on_progress,
+        )
         try:
-            for index, slide in run_batch(
-                "Analysing slides",
-                job,
-                ledger.assign_ids(sources),
-                device=device,
-                scheduler=scheduler,
-                on_progress=on_progress,
-            ):
+            for index, slide in batch:
                 done[index] = slide
+                if slide.outputs:  # here too: it may have moved, and a worker may be far away
+                    remember(sample_of(slide.source), slide.source)
         finally:
             result = BatchResult(out=ledger.out, slides=tuple(done[i] for i in sorted(done)))
-            if done:  # an interrupted batch lists what it finished
-                write_tables(result, ledger, analysis, index=bool(shared["formats"]))
+            # An interrupted batch lists what it finished.
+            if done or (had_table and not (ledger.out / PREDICTIONS).exists()):
+                write_tables(result, ledger, analysis, index=had_index or bool(shared["formats"]))
     return result
 
 
@@ -86,11 +95,12 @@ def export_one(
     device: str,
     analysis: Analysis,
     ledger: Ledger,
+    encoder: str | None,
     maps: list[str],
     formats: list[str],
     on_progress: OnProgress,
 ) -> SlideResult:
-    maps_path, entry = ledger.out / f"{item.slide_id}.maps.h5", ledger.read(item.slide_id)
+    maps_path, entry = ledger.out / (item.slide_id + MAPS_SUFFIX), ledger.read(item.slide_id)
     with analysis.open(item.source) as slide:
         damaged = bool(entry and entry.n_unreadable)
         key = key_of(analysis.identity(item.source, slide, damaged=damaged))
@@ -101,6 +111,8 @@ def export_one(
             prediction = analysis.predict(
                 item.source, slide, item.slide_id, device, on_progress, ahead
             )
+            if entry is not None or maps_path.exists():
+                _withdraw_tables(ledger.out)
             if entry is not None:  # overlays of the old result would pass for the new one's
                 remove_exports(ledger.out, item.slide_id, entry.exported_files)
                 ledger.forget(item.slide_id)
@@ -108,6 +120,10 @@ def export_one(
             key = key_of(analysis.identity(item.source, slide, damaged=prediction.n_unreadable > 0))
             entry = ledger.new_entry(item, key, prediction.n_unreadable)
             entry.model, entry.outputs = analysis.model_sha256, dict(prediction.outputs)
+            entry.task = analysis.card.task
+            if slide is not None and analysis.encoding is not None:
+                entry.slide_mpp = analysis.encoding.slide_mpp
+            entry.name_encoder(encoder)
             ledger.write(entry)
         missing = [name for name in formats if not _is_exported(entry, name, maps, ledger.out)]
         errors = _write_missing(prediction, slide, entry, ledger, maps, missing, on_progress)
@@ -120,6 +136,17 @@ def export_one(
         note=unreadable_note(entry.n_unreadable),
         was_current=was_current and not missing,
     )
+
+
+def _withdraw_tables(out: Path) -> None:
+    """They list a result that is about to go, and the batch may be killed before it ends."""
+    for path in (out / PREDICTIONS, out / INDEX):
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise OutputError(
+                f"{path}: cannot be replaced ({error.strerror}). Close it in other programs."
+            ) from error
 
 
 def _write_missing(

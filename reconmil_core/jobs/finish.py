@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import takewhile
 
+import pandas as pd
 import torch
 
 from reconmil_core.base.card import MODEL_FILE_NAME, ModelCard
@@ -29,12 +30,15 @@ def finish_run(
     on_progress: OnProgress,
     *,
     stopped: bool,
-) -> RunResult:
+) -> tuple[RunResult, pd.DataFrame | None]:
+    """Also returns the out-of-fold predictions, if there are any."""
     on_progress(Progress("Saving the model"))
     loaded = (load_checkpoint(checkpoint_path(plan.checkpoints, k)) for k in range(len(plan.folds)))
     saved = [checkpoint for checkpoint in takewhile(bool, loaded) if checkpoint is not None]
     folds, classes = plan.folds[: len(saved)], plan.examples.classes
     model, thresholds = assemble(plan, [checkpoint.best for checkpoint in saved], device)
+    if len(classes) == 2 and plan.task == "classes":  # a fold may have had nobody to choose it on
+        thresholds = [0.5 if threshold is None else threshold for threshold in thresholds]
     findings = [(finding.level, finding.text, finding.items) for finding in cohort.findings]
     if stopped:
         text = f"Training was stopped early, in fold {len(folds)} of {len(plan.folds)}."
@@ -71,7 +75,7 @@ def finish_run(
     validated = data.metrics is not None or data.localisation is not None
     path = request.out / MODEL_FILE_NAME
     save_model(path, replace(model, card=replace(model.card, validated=validated)))
-    return write_outcome(request.out, path, data, stopped=stopped)
+    return write_outcome(request.out, path, data, stopped=stopped), data.predictions
 
 
 def _settings(plan: Plan, card: ModelCard, device: str) -> dict[str, str]:

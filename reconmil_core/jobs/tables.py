@@ -6,7 +6,7 @@ from reconmil_core.base.errors import OutputError
 from reconmil_core.base.results import BatchResult
 from reconmil_core.jobs.analyze import Analysis
 from reconmil_core.jobs.features import unreadable_note
-from reconmil_core.jobs.ledger import Ledger
+from reconmil_core.review.ledger import Ledger
 
 PREDICTIONS, FAILURES, INDEX = "predictions.csv", "failures.csv", "index.html"
 

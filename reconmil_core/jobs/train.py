@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from reconmil_core.bags.files import describe_bag
 from reconmil_core.base.card import Architecture, ModelCard, read_card
 from reconmil_core.base.catalogue import DEFAULT_ENCODER
@@ -16,7 +18,7 @@ from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.base.requests import TrainRequest
 from reconmil_core.base.results import RunResult
 from reconmil_core.cohorts.cohort import Cohort
-from reconmil_core.cohorts.folds import Split, write_roles
+from reconmil_core.cohorts.folds import Split, read_roles, unseen_members, write_roles
 from reconmil_core.encoders.resolve import resolve_recipe
 from reconmil_core.jobs.analyze import recipe_for_model
 from reconmil_core.jobs.check import Checked, check_request, split_cohort
@@ -25,16 +27,17 @@ from reconmil_core.jobs.dispatch import Job, Scheduler, close_idle_workers, disp
 from reconmil_core.jobs.features import Encoding
 from reconmil_core.jobs.finish import finish_run
 from reconmil_core.jobs.inputs import PathLike
-from reconmil_core.jobs.ledger import key_of
 from reconmil_core.jobs.outcome import log_warnings
-from reconmil_core.jobs.run_folder import (
+from reconmil_core.models.reconmil import ARCHITECTURES
+from reconmil_core.review.ledger import key_of
+from reconmil_core.review.listing import write_listing
+from reconmil_core.review.run_folder import (
     ROLES_FILE,
     RunState,
     checkpoint_folder,
     claim_run,
     write_state,
 )
-from reconmil_core.models.reconmil import ARCHITECTURES
 from reconmil_core.slides.regions import negative_class
 from reconmil_core.training.checkpoint import checkpoint_path
 from reconmil_core.training.loop import LEARNING_RATE, TICKS_PER_EPOCH, train_fold
@@ -86,9 +89,12 @@ def run_training(
             with suppress(Cancelled):  # there is nothing left to stop but the saving
                 on_progress(progress)
 
-        result = finish_run(request, checked.cohort, plan, device, report, stopped=stopped)
+        result, predictions = finish_run(
+            request, checked.cohort, plan, device, report, stopped=stopped
+        )
         trained = Split(tuple(plan.folds[: read_card(result.model).n_members]), ())
         write_roles(request.out / ROLES_FILE, checked.cohort, trained, checked.parent_roles)
+        _list_slides(request, checked.cohort, result.model, predictions)
         done = replace(state, finished=not stopped, model_sha256=sha256_of(result.model))
         write_state(request.out, done)
         if not stopped:
@@ -100,6 +106,17 @@ def train_one_fold(
     item: int, upcoming: int | None, device: str, plan: Plan, on_progress: OnProgress
 ) -> None:
     train_fold(plan, item, device, on_progress)
+
+
+def _list_slides(
+    request: TrainRequest,
+    cohort: Cohort,
+    model: Path,
+    predictions: pd.DataFrame | None,
+) -> None:
+    roles = read_roles(request.out / ROLES_FILE)
+    unseen_by = {case.slide_id: unseen_members(roles, case) for case in cohort.cases}
+    write_listing(request, cohort, model, unseen_by, predictions, is_evaluation=False)
 
 
 def _run_key(request: TrainRequest, cohort: Cohort) -> str:
@@ -114,7 +131,9 @@ def _run_key(request: TrainRequest, cohort: Cohort) -> str:
     ]
     annotations = [stamp(case.annotation) for case in cohort.cases]
     splits = sorted(request.splits.glob("*.csv")) if request.splits else []
-    unplaced = replace(request.cohort, table=None, slides=None, features=None, annotations=None)
+    unplaced = replace(
+        request.cohort, table=None, slides=None, features=None, annotations=None, corrections=()
+    )
     settings = vars(request) | {
         "cohort": repr(unplaced),
         "splits": [stamp(path) for path in splits],
@@ -160,7 +179,7 @@ def _prepare(
     )
     assert checked.split is not None
     plan = Plan(
-        task="regions" if request.cohort.table is None else cohort.task,
+        task="regions" if cohort.is_regions_alone else cohort.task,
         architecture=architecture,
         examples=examples,
         survey=survey(examples, parent, on_progress),
@@ -193,8 +212,9 @@ def _require_every_class(request: TrainRequest, plan: Plan) -> None:
         n for n, count in zip(plan.examples.classes, counts.sum(0), strict=True) if not count
     ]
     if missing or not all(counts[list(fold.train)].any() for fold in plan.folds):
+        where = request.cohort.annotations or request.cohort.corrections[-1]
         raise TrainingError(
-            f"{request.cohort.annotations}: no tissue lies under the regions of "
+            f"{where}: no tissue lies under the regions of "
             f"{', '.join(missing) or 'some slides'}. Draw them over tissue."
         )
 

@@ -4,24 +4,34 @@ Each slide has a small file of its own, so workers never write to the same one.
 """
 
 import hashlib
-import os
 import re
+import time
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
+from reconmil_core.bags.files import BAG_SUFFIXES
+from reconmil_core.base.card import TaskName
 from reconmil_core.base.files import BOOKKEEPING, write_atomically
-from reconmil_core.jobs.batch import Item
+from reconmil_core.cohorts.records import sample_of
+from reconmil_core.review.places import place_of, recall, remember
 from reconmil_core.slides.discovery import slide_id
 
 FORMAT_VERSION = 1
-SAMPLE_BYTES = 1 << 16
+MAPS_SUFFIX = ".maps.h5"
 MAX_ID_BYTES = 170  # leaves room for a map's name within a file name's 255
+
+
+@dataclass(frozen=True)
+class Item:
+    source: Path
+    slide_id: str
 
 
 @dataclass(frozen=True)
@@ -34,10 +44,17 @@ class Export:
 class Entry:
     format_version: int = FORMAT_VERSION
     slide_id: str
+    name: str  # the slide's own, which another slide's may share
+    is_features: bool  # the source is a feature file
+    written_at: float
     place: str  # a hash of the source's path: output folders get shared, and paths can hold names
     sample: str  # a hash of a little of its content, which follows it when it is moved
     key: str  # a hash of everything that decides the result
     model: str = ""
+    task: TaskName = "classes"
+    encoder: str | None = None  # as the user named it; a folder, by its place
+    encoder_is_folder: bool = False
+    slide_mpp: float | None = None
     outputs: dict[str, float] = field(default_factory=dict)
     n_unreadable: int
     exports: dict[str, Export] = field(default_factory=dict)  # by format
@@ -46,20 +63,40 @@ class Entry:
     def exported_files(self) -> list[str]:
         return [name for export in self.exports.values() for name in export.files]
 
+    @property
+    def named_encoder(self) -> str | None:
+        if self.encoder is None or not self.encoder_is_folder:
+            return self.encoder
+        return None if (folder := recall(self.encoder)) is None else str(folder)
+
+    def name_encoder(self, encoder: str | None) -> None:
+        self.encoder, self.encoder_is_folder = encoder, False
+        if encoder is not None and (folder := Path(encoder).expanduser()).exists():
+            self.encoder, self.encoder_is_folder = place_of(folder), True
+            remember(self.encoder, folder.absolute())
+
 
 @dataclass(frozen=True)
 class Ledger:
     out: Path
     kind: str  # "features" or "predictions"
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.out / BOOKKEEPING / self.kind
 
     def new_entry(self, item: Item, key: str, n_unreadable: int) -> Entry:
-        place, sample = _place(item.source), _sample(item.source)
+        sample = sample_of(item.source)
+        remember(sample, item.source)
         return Entry(
-            slide_id=item.slide_id, place=place, sample=sample, key=key, n_unreadable=n_unreadable
+            slide_id=item.slide_id,
+            name=slide_id(item.source),
+            is_features=item.source.suffix.lower() in BAG_SUFFIXES,
+            written_at=time.time(),
+            place=place_of(item.source),
+            sample=sample,
+            key=key,
+            n_unreadable=n_unreadable,
         )
 
     def read(self, slide_id: str) -> Entry | None:
@@ -77,14 +114,16 @@ class Ledger:
         (self.folder / f"{slide_id}.json").unlink(missing_ok=True)
 
     def entries(self) -> list[Entry]:
-        found = (self.read(path.stem) for path in sorted(self.folder.glob("*.json")))
+        found = map(self.read, sorted(path.stem for path in self.folder.glob("*.json")))
         return [entry for entry in found if entry is not None]
 
     def assign_ids(self, sources: Sequence[Path]) -> list[Item]:
         """A slide keeps the ID that it has here; no other slide, now or later, gets that ID."""
         entries = {_folded(entry.slide_id): entry for entry in self.entries()}
         by_place = {entry.place: entry.slide_id for entry in entries.values()}
-        ids = {source: by_place[_place(source)] for source in sources if _place(source) in by_place}
+        ids = {
+            source: by_place[place_of(source)] for source in sources if place_of(source) in by_place
+        }
         taken = set(map(_folded, ids.values()))
         names = {source: _safe(slide_id(source)) for source in sources}
         counts = Counter(map(_folded, names.values()))
@@ -93,7 +132,7 @@ class Ledger:
             for candidate in _candidates(source, name, is_shared=counts[_folded(name)] > 1):
                 owner = entries.get(_folded(candidate))
                 if _folded(candidate) not in taken and (
-                    owner is None or owner.sample == _sample(source)
+                    owner is None or owner.sample == sample_of(source)
                 ):
                     break
             ids[source] = candidate
@@ -109,7 +148,7 @@ def _candidates(source: Path, name: str, *, is_shared: bool) -> Iterator[str]:
     if not is_shared:
         yield name
     yield _safe(f"{source.parent.name}_{name}")
-    yield f"{name}_{_place(source)[:12]}"
+    yield f"{name}_{place_of(source)[:12]}"
 
 
 def _safe(name: str) -> str:
@@ -120,20 +159,3 @@ def _safe(name: str) -> str:
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
-
-
-def _place(source: Path) -> str:
-    return hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:32]
-
-
-def _sample(source: Path) -> str:
-    try:
-        with source.open("rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            digest = hashlib.sha256(str(size).encode())
-            for start in (0, size // 2, max(size - SAMPLE_BYTES, 0)):
-                file.seek(start)
-                digest.update(file.read(SAMPLE_BYTES))
-    except OSError:
-        return ""
-    return digest.hexdigest()[:32]

@@ -55,7 +55,7 @@ def lay_grid(slide: Slide, side_um: float, *, tissue: TissueMask | None = None) 
 
 
 def coarse_to_fine(grid: PatchGrid) -> list[NDArray[np.intp]]:
-    """The grid's rows in passes that bring it to about 1/64, 1/16, 1/4, 1/2 and all.
+    """The grid's rows in passes that bring it to about 1/64, 1/16, 1/4 and all.
 
     The first three leave a patch in every block of 8, 4 and 2 to a side that has any.
     """
@@ -67,7 +67,7 @@ def coarse_to_fine(grid: PatchGrid) -> list[NDArray[np.intp]]:
         free = by_distance[~np.isin(blocks[by_distance], blocks[is_taken])]
         passes.append(np.sort(free[np.unique(blocks[free], return_index=True)[1]]))
         is_taken[passes[-1]] = True
-    return passes + [np.flatnonzero(~is_taken & (cells_rc.sum(axis=1) % 2 == k)) for k in (0, 1)]
+    return [*passes, np.flatnonzero(~is_taken)]
 
 
 def _tissue_shares(tissue: TissueMask, side_px: int) -> NDArray[np.float64]:

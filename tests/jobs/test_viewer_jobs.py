@@ -15,9 +15,11 @@ from reconmil_core.bags.files import read_bag
 from reconmil_core.base.card import read_card
 from reconmil_core.base.catalogue import CATALOGUE
 from reconmil_core.base.errors import Cancelled, SlideError, UsageError
+from reconmil_core.base.progress import ignore_progress
 from reconmil_core.encoders import encode
-from reconmil_core.jobs import previews, refine
+from reconmil_core.jobs import features, previews, refine
 from reconmil_core.jobs.analyze import analyze, bag_and_model
+from reconmil_core.jobs.encoding import Encoding
 from reconmil_core.jobs.recall import cached_prediction
 from reconmil_core.jobs.tissue import inspect_tissue
 from reconmil_core.models.ensemble import Ensemble
@@ -103,7 +105,7 @@ def test_previews_cover_the_tissue_and_leave_the_result_alone(slide, options):
             seen.append((progress.done, progress.preview))
 
     final = analyze(slide, **options, previews=True, on_progress=watch)
-    assert [done - 1 for done, _ in seen] == [N_PATCHES // k for k in (64, 16, 4, 2)]
+    assert [done - 1 for done, _ in seen] == [N_PATCHES // k for k in (64, 16, 4)]
     for _, preview in seen:
         assert not preview.outputs
         assert preview.maps.keys() == final.maps.keys()
@@ -153,15 +155,15 @@ def test_batches_notice_a_correction(slide, options, tmp_path):
     analyze(slide, **options)  # the workers find every patch in the cache
 
     def run():
-        (features,) = reconmil.extract(slide, out=tmp_path / "f", device="cpu").slides
+        (extracted,) = reconmil.extract(slide, out=tmp_path / "f", device="cpu").slides
         (maps,) = reconmil.predict(slide, out=tmp_path / "p", **options).slides
-        return features, maps
+        return extracted, maps
 
     _, before = run()
     keep_columns(slide, slice(0, 4))
-    features, maps = run()
-    assert len(read_bag(features.files[0])) == 4 * N_ACROSS
-    assert "corrected by hand" in features.note
+    extracted, maps = run()
+    assert len(read_bag(extracted.files[0])) == 4 * N_ACROSS
+    assert "corrected by hand" in extracted.note
     assert before.outputs != maps.outputs == pytest.approx(analyze(slide, **options).outputs)
 
 
@@ -247,3 +249,16 @@ def test_tissue_can_be_painted_where_none_was_found(tmp_path):
     report = inspect_tissue(slide)
     assert report.is_corrected
     assert len(report.grid) == N_ACROSS
+
+
+def test_a_slide_read_ahead_follows_a_mask_corrected_meanwhile(slide, tmp_path):
+    others = [write_slide(tmp_path / f"{k}.svs", RGB[64 * k :], um_per_px=2) for k in (1, 2)]
+    paths, encoding, counts = [slide, *others], Encoding(RECIPE), []
+    for path, upcoming in zip(paths, [*others, None], strict=True):
+        if path == others[1]:
+            features._ahead[path].result()
+            keep_columns(path, slice(0, 4))
+        with encoding.open(path) as opened:
+            bag = features.slide_features(opened, encoding, "cpu", ignore_progress, upcoming)
+        counts.append(len(bag))
+    assert counts == [16 * 16, 15 * 16, 14 * 4]

@@ -11,8 +11,9 @@ import torch
 from PIL import Image, ImageFilter
 
 import reconmil_core as reconmil
+from reconmil_core.bags.bag import FeatureBag
 from reconmil_core.bags.files import read_bag
-from reconmil_core.base.card import read_card
+from reconmil_core.base.card import Architecture, ModelCard
 from reconmil_core.base.catalogue import CATALOGUE
 from reconmil_core.base.errors import Cancelled, SlideError, UsageError
 from reconmil_core.base.progress import ignore_progress
@@ -23,10 +24,11 @@ from reconmil_core.jobs.encoding import Encoding
 from reconmil_core.jobs.recall import cached_prediction
 from reconmil_core.jobs.tissue import inspect_tissue
 from reconmil_core.models.ensemble import Ensemble
+from reconmil_core.models.feature_space import describe_features
 from reconmil_core.models.file import save_model
 from reconmil_core.models.reconmil import build_network
 from reconmil_core.slides.corrections import keep_correction, reset_correction
-from reconmil_core.slides.geometry import Box
+from reconmil_core.slides.geometry import Box, PatchGrid
 from reconmil_core.slides.slide import Slide
 from reconmil_core.slides.synthetic import draw_slide
 from reconmil_core.slides.tissue import TissueMask
@@ -62,13 +64,26 @@ def encoder(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def options(small_run, tmp_path_factory):
-    card, width = read_card(small_run.model), RECIPE.width
-    space = replace(card.features, recipe=RECIPE, mean=(0.0,) * width, std=(1.0,) * width)
+def options(tmp_path_factory):
+    rows = np.random.default_rng(0).random((4, RECIPE.width), "f4")
+    bag = FeatureBag(features=rows, recipe=RECIPE)
+    card = ModelCard(
+        architecture=Architecture(width=32),
+        task="classes",
+        classes=("a", "b"),
+        negative_class=None,
+        n_members=3,
+        validated=True,
+        features=describe_features(bag, rows, rows.mean(0), rows.std(0), [128]),
+        threshold=None,
+        limits={},
+    )
     torch.manual_seed(0)
-    members = [build_network(card.architecture, width, 2).eval() for _ in range(card.n_members)]
+    members = [build_network(card.architecture, RECIPE.width, 2).eval() for _ in range(3)]
+    grid = PatchGrid(coords_xy_px=np.arange(8).reshape(4, 2), side_px=1)
+    names = Ensemble(card, members).predict(replace(bag, grid=grid), "").maps
     path = tmp_path_factory.mktemp("model") / "model.safetensors"
-    save_model(path, Ensemble(replace(card, features=space), members))
+    save_model(path, Ensemble(replace(card, limits=dict.fromkeys(names, (0.0, 1.0))), members))
     return {"model": path, "device": "cpu"}
 
 

@@ -10,37 +10,34 @@ from another day or laboratory will be flagged more often than the held-out rows
 import argparse
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from colon import UM_PER_PX, Patches, lattice, paste
+from colon import UM_PER_PX, Patches, paste
 
 import reconmil_core
-from reconmil_core.base.card import read_card
-from reconmil_core.jobs.analyze import analyze
-from reconmil_core.maps.prediction import Prediction
-from reconmil_core.models.file import load_model
+from reconmil_core.bags.bag import FeatureBag
+from reconmil_core.base.card import ModelCard, read_card
+from reconmil_core.jobs.analyze import bag_and_model
+from reconmil_core.models.shift import shift_warning, slide_shift
 
 N_TRAINING_SLIDES, N_TEST_SLIDES, N_PASTED_SLIDES = 30, 60, 4
 
 
-def composed(patches: Patches, model: Path, n_side: int) -> Iterator[Prediction]:
-    ensemble = load_model(model)
+def composed(patches: Patches, n_side: int) -> Iterator[FeatureBag]:
     for number in range(N_TEST_SLIDES):
         rows = patches.compose([1, number], positive=bool(number % 2), test=True, n_side=n_side)
-        yield ensemble.predict(replace(patches.bag.take(rows), grid=lattice(len(rows), n_side)), "")
+        yield patches.bag.take(rows)
 
 
-def one_kind(patches: Patches, model: Path) -> Iterator[Prediction]:
+def one_kind(patches: Patches) -> Iterator[FeatureBag]:
     """Colon that is all one kind of tissue, as no training slide is."""
-    ensemble = load_model(model)
     for kind in np.unique(patches.kinds):
         rows = np.flatnonzero((patches.kinds == kind) & patches.is_test)
-        yield ensemble.predict(replace(patches.bag.take(rows), grid=lattice(len(rows), 16)), "")
+        yield patches.bag.take(rows)
 
 
-def pasted(patches: Patches, model: Path, scale: float) -> Iterator[Prediction]:
+def pasted(patches: Patches, scale: float) -> Iterator[FeatureBag]:
     """Real slide files, given `scale` times their true pixel size."""
     with tempfile.TemporaryDirectory() as scratch:
         for number in range(N_PASTED_SLIDES):
@@ -49,13 +46,13 @@ def pasted(patches: Patches, model: Path, scale: float) -> Iterator[Prediction]:
             paste(
                 [patches.files[row] for row in rows], n_side, path := Path(scratch, f"{number}.svs")
             )
-            yield analyze(path, model=model, slide_mpp=UM_PER_PX * scale)
+            yield bag_and_model(path, model=None, slide_mpp=UM_PER_PX * scale)[0]
 
 
-def report(case: str, predictions: Iterable[Prediction]) -> None:
-    rows = [(np.median(p.maps["unfamiliar"]), p.shift_warning is not None) for p in predictions]
-    medians, flags = zip(*rows, strict=True)
-    print(f"| {case} | {sum(flags)} of {len(flags)} | {min(medians):.2f} to {max(medians):.2f} |")
+def report(card: ModelCard, case: str, bags: Iterable[FeatureBag]) -> None:
+    rows = [(slide_shift(bag, card), shift_warning(bag, card) is not None) for bag in bags]
+    shifts, flags = zip(*rows, strict=True)
+    print(f"| {case} | {sum(flags)} of {len(flags)} | {min(shifts):.2f} to {max(shifts):.2f} |")
 
 
 def main() -> None:
@@ -72,20 +69,21 @@ def main() -> None:
         label="label",
         out=cohort / "run",
         folds=3,
-        epochs=6,
+        epochs=2,  # the flag does not depend on the weights
     ).model
-    print(f"The limit is {read_card(model).unfamiliar_limit:.2f}.\n")
-    print("| Slides | Flagged | Median of `unfamiliar` |\n|---|---|---|")
-    report("Held-out colon, 196 patches", composed(patches, model, 14))
-    report("Held-out colon, 25 patches", composed(patches, model, 5))
-    report("Held-out colon of one kind", one_kind(patches, model))
-    report("Held-out colon, from slide files", pasted(patches, model, 1))
+    card = read_card(model)
+    print(f"The limit is {card.shift.limit:.2f}.\n")
+    print("| Slides | Flagged | Shift |\n|---|---|---|")
+    report(card, "Held-out colon, 196 patches", composed(patches, 14))
+    report(card, "Held-out colon, 25 patches", composed(patches, 5))
+    report(card, "Held-out colon of one kind", one_kind(patches))
+    report(card, "Held-out colon, from slide files", pasted(patches, 1))
     shifted = Patches.encode(args.patches, args.work, shifted=True)
-    report("Another stain", composed(shifted, model, 14))
-    report("Pixel size given as double", pasted(patches, model, 2))
-    report("Pixel size given as half", pasted(patches, model, 0.5))
+    report(card, "Another stain", composed(shifted, 14))
+    report(card, "Pixel size given as double", pasted(patches, 2))
+    report(card, "Pixel size given as half", pasted(patches, 0.5))
     for path in args.other:
-        report(path.name, [analyze(path, model=model)])
+        report(card, path.name, [bag_and_model(path, model=model)[0]])
 
 
 if __name__ == "__main__":

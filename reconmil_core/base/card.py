@@ -45,6 +45,15 @@ class FeatureSpace:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ShiftRule:
+    """When a slide counts as far from the training cohort."""
+
+    directions: tuple[tuple[float, ...], ...]  # (K, D): those in which training patches differ most
+    scatter: float  # the RMS of what they leave of a standardised training patch
+    limit: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelCard:
     format_version: int = MODEL_FORMAT_VERSION
     architecture: Architecture
@@ -56,7 +65,13 @@ class ModelCard:
     features: FeatureSpace
     threshold: float | None  # on the positive class's probability, or between risk groups
     limits: dict[str, tuple[float, float]]  # each map's colour range
-    unfamiliar_limit: float | None = None  # a slide's median `unfamiliar` above it is flagged
+    shift: ShiftRule | None = None  # without it, no slide is flagged
+
+    def __post_init__(self) -> None:
+        if (rule := self.shift) is not None:
+            widths = {len(self.features.std), *map(len, rule.directions)}
+            if widths != {self.features.width} or rule.scatter <= 0:
+                raise ValueError("the shift rule does not suit the features")
 
     @property
     def output_names(self) -> tuple[str, ...]:

@@ -12,6 +12,15 @@ SLAB_ROWS = 1024
 LOWEST_RELATIVE_STD = 0.1  # a nearly constant feature is not blown up to the size of the others
 
 
+def main_directions(centred: NDArray, n_directions: int) -> NDArray:
+    """(D, n): an orthonormal basis of about the leading principal components, by power steps."""
+    shape = centred.shape[1], n_directions
+    basis = np.random.default_rng(0).standard_normal(shape).astype(centred.dtype)
+    for _ in range(N_POWER_STEPS):
+        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
+    return basis
+
+
 def embed(features: NDArray[np.floating]) -> NDArray[np.float32]:
     """Unit vectors in the main directions along which this slide's patches differ."""
     rng = np.random.default_rng(0)
@@ -19,10 +28,7 @@ def embed(features: NDArray[np.floating]) -> NDArray[np.float32]:
     mean, std = sample.mean(axis=0), sample.std(axis=0)
     std = np.maximum(std, LOWEST_RELATIVE_STD * std.mean() or 1)
     sample = (sample - mean) / std
-    basis = rng.standard_normal((len(mean), N_COMPONENTS), np.float32)
-    for _ in range(N_POWER_STEPS):
-        basis = np.linalg.qr(sample.T @ (sample @ basis)).Q
-    basis /= std[:, None]
+    basis = main_directions(sample, N_COMPONENTS) / std[:, None]
     slabs = np.split(features, range(SLAB_ROWS, len(features), SLAB_ROWS))
     points = np.concatenate([(slab.astype(np.float32) - mean) @ basis for slab in slabs])
     return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)

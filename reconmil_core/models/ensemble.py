@@ -35,17 +35,16 @@ class Ensemble:
         bag = bag.in_canonical_order()
         stacked = self._run(_logits_and_maps, bag, on_progress)
         mean = {name: values.mean(dim=0) for name, values in stacked.items()}
-        maps = self._maps(mean, stacked["score"])
         return Prediction(
             slide_id=slide_id,
             outputs=self._outputs(mean),
-            maps=maps,
+            maps=self._maps(mean, stacked["score"]),
             limits=self.card.limits,
             grid=bag.grid,
             validated=self.card.validated,
             is_tissue_share=self.card.task == "regions",
             n_unreadable=bag.n_unreadable,
-            shift_warning=shift_warning(maps["unfamiliar"], self.card.unfamiliar_limit),
+            shift_warning=shift_warning(bag, self.card),
         )
 
     @torch.inference_mode()

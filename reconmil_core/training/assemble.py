@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from reconmil_core.bags.bag import FeatureBag
-from reconmil_core.base.card import ModelCard
+from reconmil_core.base.card import ModelCard, ShiftRule
 from reconmil_core.cohorts.folds import Fold
 from reconmil_core.maps.prediction import Prediction, is_gate
 from reconmil_core.models.ensemble import Ensemble
 from reconmil_core.models.feature_space import describe_features
 from reconmil_core.models.reconmil import ReconMIL, build_network
-from reconmil_core.models.shift import fit_unfamiliar_limit
+from reconmil_core.models.shift import fit_limit, fit_rule, shift_of, standardised_sample
 from reconmil_core.training.batches import draw_windows
 from reconmil_core.training.checkpoint import Weights
 from reconmil_core.training.metrics import choose_threshold
@@ -26,6 +26,8 @@ from reconmil_core.training.tasks import outputs_of
 SAMPLED_SLIDES = 24
 SAMPLED_PATCHES = 100_000
 PATCHES_PER_ERROR_SAMPLE = 512
+SHIFT_SLIDES = 64
+SHIFT_PATCHES = 4096
 HOTTEST_SHARE = 0.8  # of a hot slide's peak, at which colours saturate
 
 
@@ -34,21 +36,14 @@ def assemble(
 ) -> tuple[Ensemble, list[float | None]]:
     """The model, and each member's threshold."""
     examples, members, thresholds = plan.examples, [], []
-    # Each slide's median `unfamiliar`, by the members that stopped on it or else trained on it.
-    held_out: dict[int, list[float]] = {}
-    trained_on: dict[int, list[float]] = {}
     mean, std = plan.survey.statistics(range(len(examples)))
     for fold, state in zip(plan.folds, weights, strict=False):
         with torch.random.fork_rng(devices=[]):
             member = build_network(plan.architecture, len(mean), plan.n_outputs)
         member.load_state_dict(state)
         members.append(member.to(device).eval())
-        errors = _reconstruction_errors(plan, member, fold.val or fold.train)
         if not plan.head_only:
-            member.typical_error.fill_(max(torch.cat([*errors.values()]).median().item(), 1e-12))
-        for slide, error in errors.items():
-            medians = held_out if fold.val else trained_on
-            medians.setdefault(slide, []).append((error.median() / member.typical_error).item())
+            member.typical_error.fill_(_typical_error(plan, member, fold.val or fold.train))
         thresholds.append(_threshold(plan, member, fold))
     known = [threshold for threshold in thresholds if threshold is not None]
     card = ModelCard(
@@ -63,10 +58,7 @@ def assemble(
         ),
         threshold=float(np.mean(known)) if known else None,
         limits={},
-        unfamiliar_limit=fit_unfamiliar_limit(
-            [float(np.mean(medians)) for medians in (held_out or trained_on).values()],
-            held_out=bool(held_out),
-        ),
+        shift=_shift_rule(plan, plan.folds[: len(members)]),
     )
     model = Ensemble(card, members)
     limits = colour_limits([model.predict(bag, "") for bag in _sample_bags(plan)])
@@ -112,16 +104,39 @@ def _sample_bags(plan: Plan) -> list[FeatureBag]:
 
 
 @torch.no_grad()
-def _reconstruction_errors(
-    plan: Plan, member: ReconMIL, slides: Sequence[int]
-) -> dict[int, Tensor]:
-    """Of a sample of patches, from a sample of the slides."""
-    errors = {}
+def _typical_error(plan: Plan, member: ReconMIL, slides: Sequence[int]) -> float:
+    errors = []
     for slide in slides[:: len(slides) // SAMPLED_SLIDES + 1]:
         features = plan.examples[slide].bag.features
         sample = features[:: len(features) // PATCHES_PER_ERROR_SAMPLE + 1]
-        errors[slide] = member.reconstruct(torch.tensor(sample).to(member.feature_mean))[1]
-    return errors
+        errors.append(member.reconstruct(torch.tensor(sample).to(member.feature_mean))[1])
+    return max(torch.cat(errors).median().item(), 1e-12)
+
+
+def _shift_rule(plan: Plan, folds: Sequence[Fold]) -> ShiftRule:
+    """Its limit comes from inner validation slides, each judged by its fold's training slides."""
+    rng = np.random.default_rng(plan.seed)
+    # One order for all folds, so that they share most of what they read.
+    order = rng.permutation(len(plan.examples))
+    patches_each = SHIFT_PATCHES // min(len(order), SHIFT_SLIDES)
+
+    @cache
+    def some_patches(slide: int) -> NDArray:
+        features = plan.examples[slide].bag.features
+        return features[rng.permutation(len(features))[:patches_each]]
+
+    def rule_of(slides: Sequence[int]) -> ShiftRule:
+        mean, std = plan.survey.statistics(slides)
+        sampled = order[np.isin(order, slides)][:SHIFT_SLIDES]
+        return fit_rule((np.concatenate([some_patches(slide) for slide in sampled]) - mean) / std)
+
+    shifts = {}  # a slide that validates several folds counts once
+    for fold in (fold for fold in folds if fold.val):
+        rule, statistics = rule_of(fold.train), plan.survey.statistics(fold.train)
+        for slide in order[np.isin(order, fold.val)][:SAMPLED_SLIDES]:
+            patches = standardised_sample(plan.examples[slide].bag.features, *statistics)
+            shifts[slide] = shift_of(patches, rule)
+    return replace(rule_of(range(len(order))), limit=fit_limit([*shifts.values()]))
 
 
 def _threshold(plan: Plan, member: ReconMIL, fold: Fold) -> float | None:

@@ -143,9 +143,10 @@ def test_pictures_state_the_prediction_and_its_cautions(tmp_path, slide, drawn_t
     assert "Predicted probability: tumour 0.667, $x^2$ 0.333" in drawn_text
     assert "research use only" in " ".join(drawn_text)
     assert "nvalidated" not in " ".join(drawn_text)
-    doubtful = replace(sound, validated=False, n_unreadable=2)
+    doubtful = replace(sound, validated=False, n_unreadable=2, shift_warning="Another stain?")
     write_exports(doubtful, slide, tmp_path, maps=["gate"], formats=[format_name])
     assert "Unvalidated model" in " ".join(drawn_text) and "unreadable: 2" in " ".join(drawn_text)
+    assert "Another stain?" in drawn_text
 
 
 @pytest.mark.parametrize(

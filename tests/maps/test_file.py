@@ -29,8 +29,10 @@ def test_any_class_names_survive(tmp_path_factory, classes):
 @pytest.mark.parametrize("grid", [GRID, None, lattice(2, 2, um_per_px=1.0, is_level0=False)])
 def test_the_grid_and_the_cautions_survive(tmp_path, grid):
     path = tmp_path / "a.maps.h5"
-    write_maps(path, fake_prediction(grid, slide_id="007", validated=False, n_unreadable=3))
+    cautions = {"validated": False, "n_unreadable": 3, "shift_warning": "Unlike."}
+    write_maps(path, fake_prediction(grid, slide_id="007", **cautions))
     read = read_maps(path)
+    assert read.shift_warning == "Unlike."
     assert (read.slide_id, read.validated, read.n_unreadable) == ("007", False, 3)
     if grid is None:
         assert read.grid is None

@@ -74,6 +74,7 @@ BAD_FILES = {
         lambda source, path: path.write_text("slide_id,label"),
         lambda source, path: torch.save({"a": 1}, path),
         lambda source, path: safetensors.torch.save_file({"a": torch.ones(1)}, path),
+        lambda *paths: rewritten(*paths, lambda card: card["shift"]["directions"][0].pop()),
         lambda source, path: path.write_bytes(source.read_bytes()[:-100]),
     ],
     "no such file": [lambda source, path: None],

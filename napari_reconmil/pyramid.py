@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reconmil_core.base.errors import SlideError
+from reconmil_core.slides.discovery import find_slides
 from reconmil_core.slides.geometry import Box
 from reconmil_core.slides.slide import Slide
 from reconmil_core.slides.source import Pixels, overlap, window
@@ -29,6 +30,7 @@ OVERVIEW_SIDE_PX = 4096  # at most; it is held in memory, and coarser levels com
 MAX_WAIT_PIXELS = 40_000_000  # an overview that needs more decoding fills in the background
 SKETCH_SAMPLES = 24  # along each side
 DAMAGED_GREY = 128
+MAX_RATIO = 8  # more shrinking than this goes block by block, to bound memory
 MAX_READ_PIXELS = 500_000_000  # napari's layer controls can ask for all of level 0 at once
 
 
@@ -72,8 +74,9 @@ class Pyramid:
         with self._reading:
             if self._closed.is_set():  # napari's thread may still ask for a deleted layer
                 return _flat(box, 255)
-            stored = self._read_stored(factor, box)
-            return self._read_chunks(factor, box) if stored is None else stored
+            is_stored = any(level.downsample == factor for level in self.slide.levels)
+            pixels = self._shrink_stored(factor, box) if is_stored else None
+            return self._read_chunks(factor, box) if pixels is None else pixels
 
     def close(self) -> None:
         self._closed.set()
@@ -84,17 +87,21 @@ class Pyramid:
             self._chunk.cache_clear()
             self.slide.close()
 
-    def _read_stored(self, factor: int, box: Box) -> Pixels | None:
-        """None where the slide has no such level, or part of the box is damaged."""
-        downsamples = [level.downsample for level in self.slide.levels]
-        if factor not in downsamples:
+    def _shrink_stored(self, factor: int, box: Box) -> Pixels | None:
+        """The quick way. None where no level shrinks by a whole number, or the box is damaged."""
+        levels = self.slide.levels
+        number = max(n for n, level in enumerate(levels) if level.downsample <= 1.02 * factor)
+        downsample = levels[number].downsample
+        if factor % downsample or downsample % 1 or factor > MAX_RATIO * downsample:
             return None
-        x, y = box.x + self.box_px.x // factor, box.y + self.box_px.y // factor
+        stored = Box(*(value // int(downsample) for value in self._box_px(factor, box)))
         try:
-            return self.slide.read(downsamples.index(factor), box._replace(x=x, y=y))
+            pixels = self.slide.read(number, stored)
         except SlideError as error:
             self.damage = error
             return None
+        ratio = factor // int(downsample)
+        return pixels if ratio == 1 else np.asarray(Image.fromarray(pixels).reduce(ratio))
 
     def _read_chunks(self, factor: int, box: Box) -> Pixels:
         pixels = np.empty((box.height, box.width, 3), np.uint8)
@@ -106,12 +113,15 @@ class Pyramid:
         list(self._pool.map(paste, _chunks(box, CHUNK_PX)))
         return pixels
 
-    def _render(self, factor: int, box: Box) -> Pixels:
+    def _box_px(self, factor: int, box: Box) -> Box:
         x, y, width, height = _scaled(box, factor)
-        box_px = Box(x + self.box_px.x, y + self.box_px.y, width, height)
-        return self.slide.overview(
-            box_px, (box.width, box.height), damage_colour=(DAMAGED_GREY,) * 3
-        )
+        return Box(x + self.box_px.x, y + self.box_px.y, width, height)
+
+    def _render(self, factor: int, box: Box) -> Pixels:
+        if (pixels := self._shrink_stored(factor, box)) is not None:
+            return pixels
+        size_xy, grey = (box.width, box.height), (DAMAGED_GREY,) * 3
+        return self.slide.overview(self._box_px(factor, box), size_xy, damage_colour=grey)
 
     def _render_chunk(self, factor: int, box: Box) -> Pixels:
         if self._closed.is_set():
@@ -166,7 +176,10 @@ class Pyramid:
 
 
 def open_pyramid(path: Path) -> Pyramid:
-    return Pyramid(Slide(path.expanduser().absolute()))
+    """A folder that holds one slide, as a DICOM series does, stands for it."""
+    path = path.expanduser().absolute()
+    found = find_slides([path]) if path.is_dir() else []
+    return Pyramid(Slide(found[0] if len(found) == 1 else path))
 
 
 class PyramidLevel:

@@ -10,7 +10,7 @@ from napari_reconmil.open_slides import OpenSlides
 from napari_reconmil.widgets.parts import Choice, Slot, Text, column, holding, row, tooltip
 from reconmil_core.maps.scales import N_COLOURS, style_of
 
-MAX_BUTTONS = 10  # beyond that, the maps of many classes go in a drop-down
+MAX_CLASS_BUTTONS = 6  # beyond that, the classes' maps join the rarer ones in a drop-down
 BUTTON_TEXT_WIDTH_PX = 128
 BARE = "Tissue only"
 EOSIN = QColor(226, 178, 206)
@@ -79,8 +79,11 @@ class MapSwitcher(QWidget):
 
     def _offer(self, names: list[str]) -> None:
         self._names = names
-        listed = [name for name in names if "/" in name] if len(names) >= MAX_BUTTONS else []
-        self.more.offer({"Maps of each class…": None} | {style_of(it).title: it for it in listed})
+        of_classes = [name for name in names if name.startswith(("score/", "evidence/"))]
+        in_view = ["attention", "gate", "unfamiliar", "disagreement"]
+        in_view += of_classes if len(of_classes) <= MAX_CLASS_BUTTONS else []
+        listed = [name for name in names if name not in in_view]
+        self.more.offer({"More maps…": None} | {style_of(it).title: it for it in listed})
         self.more.setVisible(bool(listed))
         grid = QGridLayout()
         grid.setContentsMargins(0, 0, 0, 0)

@@ -226,3 +226,22 @@ def test_thirty_long_class_names_fit_the_panel(desk, slide):
     assert desk.visible() == {"a", f"Score: {classes[17]}"}
     pause()
     assert desk.analyze.widget().width() <= desk.analyze.viewport().width() < 400
+
+
+def test_export_asks_for_what_it_lacks_and_names_the_slides_that_fail(desk, slide, tmp_path):
+    slide("unscaled", um_per_px=None)
+    (tmp_path / "broken.svs").write_text("not a slide")
+    dialog = desk.analyze.ask_export()
+    dialog.export_button.click()
+    assert dialog.notice.text() == "Choose the folder of slides."
+    dialog.folder.choose(tmp_path)
+    dialog.formats.png.value = False
+    dialog.export_button.click()
+    assert "one format" in dialog.notice.text()
+    dialog.formats.png.value = True
+    dialog.out.choose(tmp_path / "out")
+    dialog.export_button.click()
+    desk.wait_for_jobs()
+    said = desk.analyze.export_notice.text()
+    assert said.startswith("Exported 0 of 2") and "broken.svs" in said and "“Pixel size”" in said
+    assert (tmp_path / "out" / "index.html").is_file()

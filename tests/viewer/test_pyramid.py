@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_reconmil import pyramid as pyramids
-from napari_reconmil.pyramid import DAMAGED_GREY, open_pyramid
+from napari_reconmil.pyramid import DAMAGED_GREY, Pyramid, open_pyramid
 from reconmil_core.base.errors import SlideError
 from reconmil_core.slides.geometry import Box
-from reconmil_core.slides.slide import Slide
 from tests.fake_slides import corrupt_tile, tissue_image, write_slide
 from tests.viewer.giant_slide import write_giant
 
@@ -68,10 +67,8 @@ def test_a_level_indexes_like_an_array(level_and_array, rows, columns, channels)
 def test_a_giant_single_level_opens_before_it_is_decoded_and_then_fills_in(tmp_path, monkeypatch):
     marker = Box(8192, 4096, 512, 512)
     path = write_giant(tmp_path / "a.svs", (10_000, 6_000), marker, (1,))
-    may_decode, overview = threading.Event(), Slide.overview
-    monkeypatch.setattr(
-        Slide, "overview", lambda *args, **named: may_decode.wait(60) and overview(*args, **named)
-    )
+    may_decode, fill = threading.Event(), Pyramid._fill
+    monkeypatch.setattr(Pyramid, "_fill", lambda *args: may_decode.wait(60) and fill(*args))
     pyramid = open_pyramid(path)
     coarsest = pyramid.levels[-1]
     factor = pyramid.levels[0].shape[0] // coarsest.shape[0]

@@ -8,7 +8,7 @@ from npe2 import PluginManifest
 
 from napari_reconmil.reader import get_reader
 from reconmil_core.slides.discovery import SLIDE_SUFFIXES
-from tests.fake_slides import tissue_image, write_slide
+from tests.fake_slides import tissue_image, write_dicom, write_slide
 from tests.viewer.driving import wait_until
 
 PLUGIN = "napari-reconmil"
@@ -63,3 +63,9 @@ def test_a_duplicated_layer_outlives_the_first(desk, tmp_path):
     desk.viewer.layers.remove(view.layer)
     wait_until(lambda: desk.slides.current is not view)
     np.testing.assert_array_equal(desk.slides.current.layer.data[0][:300, :300], rgb[:, :300])
+
+
+def test_a_dicom_folder_opens_as_one_slide(desk, tmp_path):
+    write_dicom(tmp_path / "case", tissue_image(0, (512, 256)))
+    (layer,) = desk.viewer.open(tmp_path / "case", plugin=PLUGIN)
+    assert layer.name == "case" and layer.data[0].shape == (256, 512, 3)

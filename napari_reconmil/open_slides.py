@@ -55,17 +55,25 @@ class OpenSlides(QObject):
         view = self.current
         return None if view is None or view.maps is None else view.maps.prediction
 
-    def add(self, pyramid: Pyramid) -> None:
+    def add(self, pyramid: Pyramid) -> SlideView:
+        """It becomes the current slide."""
         levels, options, _ = slide_layer_data(pyramid)
-        self._viewer.add_image(levels, **options)
+        layer = self._viewer.add_image(levels, **options)
+        self._sync()
+        return next(view for view in self.views if view.layer is layer)
+
+    def remove(self, view: SlideView) -> None:
+        if view.layer in self._viewer.layers:
+            self._viewer.layers.remove(view.layer)
         self._sync()
 
     def make_current(self, view: SlideView | None) -> None:
         if self.current is not None and self.current.maps is not None:
             self.current.chosen_map = self.current.maps.shown
         self.current = view
-        self._show_current()
+        self._hide_others()
         if view is not None:
+            view.show()
             self._viewer.layers.selection.active = view.layer
             self._viewer.canvas.overlays.scale_bar.visible = True
             view.fit_camera()
@@ -122,13 +130,14 @@ class OpenSlides(QObject):
         self.views = [view for view in self.views if view not in gone] + added
         for view in gone:
             self.invalidate(view)
-            view.hide()
+            view.close()
             if all(other.pyramid is not view.pyramid for other in self.views):
                 view.pyramid.close()
         if added or self.current in gone:
             self.make_current(self.views[-1] if self.views else None)
         elif gone:
             self.current_changed.emit()
+        self._hide_others()  # one of them may have gained a companion
         self.map_changed.emit()
         self.regions_changed.emit()
 
@@ -139,14 +148,13 @@ class OpenSlides(QObject):
         layer.events.visible.connect(lambda: self._follow_eye(view))
         return view
 
-    def _show_current(self) -> None:
+    def _hide_others(self) -> None:
         self._is_switching = True
         try:
             for view in self.views:
                 if view is not self.current:
                     view.hide()
             if self.current is not None:
-                self.current.show()
                 self._use_units(self.current)
         finally:
             self._is_switching = False

@@ -63,6 +63,8 @@ class Session(QObject):
     def choose_model(self, path: Path | None) -> None:
         """Earlier results go, so that what is on screen is always the chosen model's."""
         self.model = self.encoder = None
+        for view in self.slides.views:
+            view.members = view.source = None
         self._drop_results()
         try:
             if path is not None:
@@ -79,9 +81,8 @@ class Session(QObject):
         """Run the chosen model on a slide, by default the current one."""
         if (view := view or self.slides.current) is None:
             raise UsageError("Open a slide first.")
-        arguments = {"source": view.slide.path, "slide_mpp": view.slide_mpp()}
-        job = Job(ANALYZE, "the analysis", arguments | self._model_arguments())
-        job.succeeded.connect(partial(self._paint, view))
+        job = Job(ANALYZE, "the analysis", self.job_arguments(view))
+        job.succeeded.connect(partial(self.show_prediction, view))
         if self._analysis is not None:
             self._cancel_analysis(self._analysis[1])
         self._analysis = job, view
@@ -100,6 +101,19 @@ class Session(QObject):
         arguments = {"inputs": [source], "out": out, "slide_mpp": slide_mpp}
         arguments |= {"maps": list(maps), "formats": list(formats)}
         return self.jobs.submit(Job(EXPORT, "the export", arguments | self._model_arguments()))
+
+    def job_arguments(self, view: SlideView) -> dict[str, Any]:
+        """What every job that runs the chosen model on this slide must be told."""
+        arguments = {"source": view.source, "slide_mpp": None, "encoder": None}
+        if view.source is None:
+            arguments |= {"source": view.slide.path, "slide_mpp": view.slide_mpp()}
+            arguments |= self._model_arguments()
+        return arguments | {"model": self.require_model().path, "members": view.members}
+
+    def show_prediction(self, view: SlideView, prediction: Prediction) -> None:
+        """Paint a finished prediction. It needs no chosen model."""
+        negative_class = None if self.model is None else self.model.card.negative_class
+        self.slides.paint(view, prediction, _first_map(prediction, negative_class))
 
     def require_model(self) -> ChosenModel:
         if self.model is None:
@@ -134,11 +148,12 @@ class Session(QObject):
         if view in self.slides.views:
             self.analyze(view)
 
-    def _paint(self, view: SlideView, prediction: Prediction) -> None:
-        self.slides.paint(view, prediction, _first_map(prediction, self.require_model().card))
 
-
-def _first_map(prediction: Prediction, card: ModelCard) -> str:
+def _first_map(prediction: Prediction, negative_class: str | None) -> str:
     """Attention or, for a model that has none, the score of a class that is not normal tissue."""
-    scores = [f"score/{name}" for name in card.classes if name != card.negative_class]
+    scores = [
+        name
+        for name in prediction.maps
+        if name.startswith("score/") and name != f"score/{negative_class}"
+    ]
     return next(it for it in ["attention", *scores, *prediction.maps] if it in prediction.maps)

@@ -1,6 +1,7 @@
 """One open slide, with the layers that lie on it."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
@@ -39,6 +40,12 @@ class SlideView:
         self._viewer, self.layer, self.pyramid, self.regions = viewer, layer, pyramid, regions
         self.slide = pyramid.slide
         self.given_um_per_px: float | None = None  # by the user, as the file has none
+        # These two belong to the chosen model, and go when another is chosen.
+        self.members: tuple[int, ...] | None = None  # the folds to use; None is all of them
+        self.source: Path | None = None  # a feature file that stands in for the slide in jobs
+        # Other features' layers: hidden with the slide, in its units, and removed with it.
+        self.companions: list[Layer] = []
+        self._hidden_companions: list[Layer] = []
         self.maps: MapLayers | None = None
         self.chosen_map: str | None = None  # to show when this slide is the current one
         self._is_drawn_whole = pyramid.is_complete
@@ -52,7 +59,7 @@ class SlideView:
     @property
     def layers(self) -> list[Layer]:
         maps = [] if self.maps is None else self.maps.layers.values()
-        ours = [self.layer, *maps, self.regions.layer]
+        ours = [self.layer, *maps, *self.companions, self.regions.layer]
         return [layer for layer in ours if layer is not None and layer in self._viewer.layers]
 
     def slide_mpp(self) -> float | None:
@@ -82,10 +89,24 @@ class SlideView:
             self.regions.layer.visible = True
         if self.maps is not None:
             self.maps.show(self.chosen_map)
+        hidden, self._hidden_companions = self._hidden_companions, []
+        for layer in hidden:
+            layer.visible = True
 
     def hide(self) -> None:
+        self._hidden_companions += [layer for layer in self.companions if layer.visible]
         for layer in self.layers:
-            layer.visible = False
+            if layer.visible:
+                layer.visible = False
+
+    def close(self) -> None:
+        """Drawn regions stay, hidden: they are the user's unsaved work."""
+        self.clear_prediction()
+        self.hide()
+        companions, self.companions, self._hidden_companions = self.companions, [], []
+        for layer in companions:
+            if layer in self._viewer.layers:
+                self._viewer.layers.remove(layer)
 
     def fit_camera(self) -> None:
         """napari's own reset would make room for the hidden slides too."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from reconmil_core.base.architectures import DEFAULT_ARCH, require_arch
 from reconmil_core.base.errors import UsageError
 
 
@@ -50,7 +51,7 @@ class TrainRequest:
     group_by_site: bool = False
     parent: Path | None = None  # the model to fine-tune: --from
     head_only: bool = False
-    arch: str = "reconmil"
+    arch: str = DEFAULT_ARCH
     encoder: str | None = None  # None: the parent's, else resnet50
     epochs: int = 40  # at most
     patience: int = 6
@@ -68,6 +69,7 @@ class TrainRequest:
 
     def __post_init__(self) -> None:
         _coerce_paths(self, "out", "splits", "parent")
+        require_arch(self.arch)
         for name, lowest in {"folds": 2, "epochs": 1, "patience": 1, "seed": 0}.items():
             if getattr(self, name) < lowest:
                 raise UsageError(f"--{name} is {getattr(self, name)}. Give {lowest} or more.")

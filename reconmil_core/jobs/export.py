@@ -47,7 +47,8 @@ def export(
     analysis = plan_analysis(sources, absolute(model), encoder, slide_mpp, trust_remote_code)
     available = analysis.card.map_names
     if maps is None:
-        maps = ["attention" if "attention" in available else "score", "gate"]
+        maps = ["attention" if "attention" in available else "score"]
+        maps += ["gate"] * ("gate" in available)
     shared = {
         "analysis": analysis,
         "ledger": ledger,

@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from reconmil_core.bags.files import describe_bag
-from reconmil_core.base.card import Architecture, ModelCard, read_card
+from reconmil_core.base.card import ModelCard, read_card
 from reconmil_core.base.catalogue import DEFAULT_ENCODER
 from reconmil_core.base.devices import list_devices
-from reconmil_core.base.errors import Cancelled, ReconMILError, TrainingError, UsageError
+from reconmil_core.base.errors import Cancelled, ReconMILError, TrainingError
 from reconmil_core.base.files import sha256_of
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.base.requests import TrainRequest
@@ -28,7 +28,7 @@ from reconmil_core.jobs.features import Encoding
 from reconmil_core.jobs.finish import finish_run
 from reconmil_core.jobs.inputs import PathLike
 from reconmil_core.jobs.outcome import log_warnings
-from reconmil_core.models.reconmil import ARCHITECTURES
+from reconmil_core.models.architectures import usual_architecture
 from reconmil_core.review.ledger import key_of
 from reconmil_core.review.listing import write_listing
 from reconmil_core.review.run_folder import (
@@ -65,8 +65,6 @@ def run_training(
     request: TrainRequest, on_progress: OnProgress = ignore_progress, scheduler: Scheduler = None
 ) -> RunResult:
     """If cancelled after the first epoch, write the best model so far and return it as stopped."""
-    if request.arch not in ARCHITECTURES:
-        raise UsageError(f"There is no --arch {request.arch}. Choose: {', '.join(ARCHITECTURES)}.")
     device = list_devices("cpu" if scheduler is not None else request.device)[0]
     checked = check_request(request, on_progress)
     checked.cohort.raise_on_errors()
@@ -165,10 +163,9 @@ def _prepare(
         close_idle_workers()  # their encoders hold the GPU's memory
     if parent is not None:
         architecture = parent.architecture
-    elif cohort.has_slides or all(describe_bag(path).has_coords for path in files):
-        architecture = Architecture(name=request.arch, neighbours="grid")
     else:
-        architecture = Architecture(name=request.arch, neighbours="sequence")
+        has_coords = cohort.has_slides or all(describe_bag(path).has_coords for path in files)
+        architecture = usual_architecture(request.arch, has_coords=has_coords)
     examples = make_examples(
         cohort,
         request.cohort,

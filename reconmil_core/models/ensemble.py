@@ -15,15 +15,15 @@ from reconmil_core.bags.bag import FeatureBag
 from reconmil_core.base.card import ModelCard
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.maps.prediction import Prediction
+from reconmil_core.models.network import Network, Output
 from reconmil_core.models.packing import PackedBags, neighbour_table, pack
-from reconmil_core.models.reconmil import ReconMIL
 from reconmil_core.models.shift import shift_warning
 
 
 @dataclass(frozen=True)
 class Ensemble:
     card: ModelCard
-    members: Sequence[ReconMIL]
+    members: Sequence[Network]
 
     def only(self, members: Sequence[int]) -> "Ensemble":
         return replace(self, members=[self.members[k] for k in members])
@@ -38,7 +38,7 @@ class Ensemble:
         return Prediction(
             slide_id=slide_id,
             outputs=self._outputs(mean),
-            maps=self._maps(mean, stacked["score"]),
+            maps=self._maps(mean, stacked.get("score")),
             limits=self.card.limits,
             grid=bag.grid,
             validated=self.card.validated,
@@ -57,7 +57,7 @@ class Ensemble:
 
     def _run(
         self,
-        run_member: Callable[[ReconMIL, PackedBags], dict[str, Tensor]],
+        run_member: Callable[[Network, PackedBags], dict[str, Tensor]],
         bag: FeatureBag,
         on_progress: OnProgress,
     ) -> dict[str, Tensor]:
@@ -81,37 +81,48 @@ class Ensemble:
             values = mean["logits"].double().softmax(dim=0)
         return {f"p_{name}": p for name, p in zip(self.card.classes, values.tolist(), strict=True)}
 
-    def _maps(self, mean: dict[str, Tensor], scores: Tensor) -> dict[str, NDArray[np.float32]]:
-        # Regions alone train no attention, so it and the evidence would be noise.
-        attends = self.card.task != "regions"
-        maps = {"attention": mean["attention"]} if attends else {}
-        maps["gate"] = mean["gates"].mean(dim=0)
-        for kind in ("score", "evidence") if attends else ("score",):
-            for name, column in zip(self.card.output_names, mean[kind].T, strict=True):
-                maps[f"{kind}/{name}"] = column
-        maps["unfamiliar"] = mean["unfamiliar"]
-        if len(scores) > 1:
+    def _maps(
+        self, mean: dict[str, Tensor], scores: Tensor | None
+    ) -> dict[str, NDArray[np.float32]]:
+        """Those that the architecture has."""
+        if self.card.task == "regions":  # they train no attention, so these would be noise
+            mean = {name: t for name, t in mean.items() if name not in ("attention", "evidence")}
+        maps = {name: mean[name] for name in ("attention", "gate") if name in mean}
+        for kind in ("score", "evidence"):
+            if kind in mean:
+                for name, column in zip(self.card.output_names, mean[kind].T, strict=True):
+                    maps[f"{kind}/{name}"] = column
+        if "unfamiliar" in mean:
+            maps["unfamiliar"] = mean["unfamiliar"]
+        if scores is not None and len(scores) > 1:
             maps["disagreement"] = scores.var(dim=0).mean(dim=1).sqrt()  # (M, N, C) -> (N,)
-        if len(mean["gates"]) > 1:
-            maps |= {f"gate-{layer}": gate for layer, gate in enumerate(mean["gates"], start=1)}
+        if len(gates := mean.get("gates", ())) > 1:
+            maps |= {f"gate-{layer}": gate for layer, gate in enumerate(gates, start=1)}
         return {name: values.contiguous().numpy() for name, values in maps.items()}
 
 
-def _logits(member: ReconMIL, packed: PackedBags) -> dict[str, Tensor]:
-    logits, patch_logits = member.logits(packed)
-    return {"logits": logits[0], "score": _centred(patch_logits)}
+def _logits(member: Network, packed: PackedBags) -> dict[str, Tensor]:
+    return _scores(member.quickly(packed))
 
 
-def _logits_and_maps(member: ReconMIL, packed: PackedBags) -> dict[str, Tensor]:
+def _logits_and_maps(member: Network, packed: PackedBags) -> dict[str, Tensor]:
     output = member(packed)
-    return {
-        "logits": output.logits[0],
-        "attention": output.attention,
-        "gates": output.local_shares,
-        "score": _centred(output.patch_logits),
-        "evidence": output.attention[:, None] * _centred(output.patch_logits - member.head.bias),
-        "unfamiliar": output.reconstruction_error / member.typical_error,
-    }
+    results = _scores(output)
+    if (attention := output.attention) is not None:
+        results["attention"] = attention
+        if output.is_additive:
+            shares = _centred(output.patch_logits - member.head.bias)
+            results["evidence"] = attention[:, None] * shares
+    if output.local_shares is not None:
+        results |= {"gates": output.local_shares, "gate": output.local_shares.mean(dim=0)}
+    if output.reconstruction_error is not None:
+        results["unfamiliar"] = output.reconstruction_error / member.typical_error
+    return results
+
+
+def _scores(output: Output) -> dict[str, Tensor]:
+    of_patches = {} if output.patch_logits is None else {"score": _centred(output.patch_logits)}
+    return {"logits": output.logits[0], **of_patches}
 
 
 def _centred(logits: Tensor) -> Tensor:

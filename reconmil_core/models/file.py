@@ -9,8 +9,11 @@ import torch
 from reconmil_core.base.card import METADATA_KEY, ModelCard, read_card
 from reconmil_core.base.errors import ModelFileError
 from reconmil_core.base.files import write_atomically
+from reconmil_core.models.architectures import NETWORKS, build_network
 from reconmil_core.models.ensemble import Ensemble
-from reconmil_core.models.reconmil import ARCHITECTURES, build_network
+
+MAX_WIDTH = 1024
+MAX_BLOCKS = 8
 
 
 def save_model(path: Path, model: Ensemble) -> None:
@@ -25,13 +28,13 @@ def save_model(path: Path, model: Ensemble) -> None:
 
 def load_model(path: Path, device: str = "cpu") -> Ensemble:
     card = read_card(path)
-    if card.architecture.name not in ARCHITECTURES:
+    if card.architecture.name not in NETWORKS:
         raise ModelFileError(
             f"{path}: its architecture, {card.architecture.name!r}, is not in this release. "
             "Upgrade napari-reconmil."
         )
     damaged = f"{path}: its weights do not match its description. Copy or train the model again."
-    if not 0 < _fewest_bytes(card) <= path.stat().st_size:
+    if not _fits(card, path.stat().st_size):
         raise ModelFileError(damaged)
     tensors = safetensors.torch.load_file(path)
     members = []
@@ -49,10 +52,10 @@ def load_model(path: Path, device: str = "cpu") -> Ensemble:
     return Ensemble(card, members)
 
 
-def _fewest_bytes(card: ModelCard) -> int:
-    """A floor on the file's size, so that a card cannot make us build more than the file holds."""
-    width, n_blocks = card.architecture.width, card.architecture.n_blocks
-    if min(width, n_blocks, card.n_members, card.features.width) < 1:
-        return 0
-    in_blocks = n_blocks * (12 * width * width + 100)
-    return 4 * card.n_members * (in_blocks + width * (card.features.width + len(card.classes)))
+def _fits(card: ModelCard, n_bytes: int) -> bool:
+    """A card must not make us build much more than its file holds."""
+    shape, n_features = card.architecture, card.features.width
+    if not (0 < shape.width <= MAX_WIDTH and 0 < shape.n_blocks <= MAX_BLOCKS):
+        return False
+    in_first_and_last_layer = shape.width * (n_features + len(card.classes))
+    return n_features > 0 and 0 < 4 * card.n_members * in_first_and_last_layer <= n_bytes

@@ -12,9 +12,11 @@ from reconmil_core.bags.bag import FeatureBag
 from reconmil_core.base.card import ModelCard, ShiftRule
 from reconmil_core.cohorts.folds import Fold
 from reconmil_core.maps.prediction import Prediction, is_gate
+from reconmil_core.models.architectures import build_network
 from reconmil_core.models.ensemble import Ensemble
 from reconmil_core.models.feature_space import describe_features
-from reconmil_core.models.reconmil import ReconMIL, build_network
+from reconmil_core.models.network import Network
+from reconmil_core.models.reconmil import ReconMIL
 from reconmil_core.models.shift import fit_limit, fit_rule, shift_of, standardised_sample
 from reconmil_core.training.batches import draw_windows
 from reconmil_core.training.checkpoint import Weights
@@ -42,7 +44,7 @@ def assemble(
             member = build_network(plan.architecture, len(mean), plan.n_outputs)
         member.load_state_dict(state)
         members.append(member.to(device).eval())
-        if not plan.head_only:
+        if isinstance(member, ReconMIL) and member.lsr and not plan.head_only:
             member.typical_error.fill_(_typical_error(plan, member, fold.val or fold.train))
         thresholds.append(_threshold(plan, member, fold))
     known = [threshold for threshold in thresholds if threshold is not None]
@@ -139,7 +141,7 @@ def _shift_rule(plan: Plan, folds: Sequence[Fold]) -> ShiftRule:
     return replace(rule_of(range(len(order))), limit=fit_limit([*shifts.values()]))
 
 
-def _threshold(plan: Plan, member: ReconMIL, fold: Fold) -> float | None:
+def _threshold(plan: Plan, member: Network, fold: Fold) -> float | None:
     """Two classes: the best cut on the inner split. Survival: the median training risk."""
     classes = plan.examples.classes
     slides = fold.val if classes else fold.train

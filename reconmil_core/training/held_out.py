@@ -33,7 +33,7 @@ def run_trials(
         prediction = model.only(trial.members).predict(example.bag, "")
         threshold = {} if trial.threshold is None else {"threshold": trial.threshold}
         rows.append({"fold": trial.fold, **prediction.outputs, **threshold})
-        if (known := example.patch_classes != UNKNOWN).any():
+        if model.members[0].scores_patches and (known := example.patch_classes != UNKNOWN).any():
             scores = [prediction.maps[f"score/{name}"][known] for name in examples.classes]
             labelled.append((example.patch_classes[known], np.stack(scores, axis=1)))
     targets = examples.targets.iloc[[trial.slide for trial in trials]].reset_index(drop=True)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 
 from reconmil_core.base.errors import TrainingError
 from reconmil_core.base.progress import OnProgress, Progress
-from reconmil_core.models.reconmil import ReconMIL
+from reconmil_core.models.network import Lesson, Network
 from reconmil_core.training.batches import bag_steps, draw_windows, pack_examples, window_steps
 from reconmil_core.training.checkpoint import (
     Checkpoint,
@@ -22,7 +23,7 @@ from reconmil_core.training.checkpoint import (
 from reconmil_core.training.metrics import quick_score
 from reconmil_core.training.plan import Plan
 from reconmil_core.training.start import HEAD, start_network
-from reconmil_core.training.tasks import Task, outputs_of, patch_loss
+from reconmil_core.training.tasks import Classes, Task, outputs_of, patch_loss
 
 LEARNING_RATE = 3e-4
 HEAD_RATE_FACTOR = 10  # the head starts at zero, and has far to go
@@ -61,7 +62,9 @@ def train_fold(plan: Plan, k: int, device: str, on_progress: OnProgress) -> Cour
     while not course.finished:
         epoch = len(course.history) + 1
         with _seeded(plan.seed, k, epoch, device) as rng:
-            entry = {"train_loss": _run_epoch(plan, k, network, task, optimiser, rng, report)}
+            entry = {
+                "train_loss": _run_epoch(plan, k, epoch, network, task, optimiser, rng, report)
+            }
         if fold.val:
             entry |= _validate(plan, network, task, fold.val)
         is_best = epoch == 1 or not fold.val or _improves(entry, course)
@@ -89,7 +92,7 @@ def _seeded(seed: int, k: int, epoch: int, device: str) -> Iterator[np.random.Ge
         yield rng
 
 
-def _make_optimiser(network: ReconMIL, plan: Plan) -> torch.optim.Optimizer:
+def _make_optimiser(network: Network, plan: Plan) -> torch.optim.Optimizer:
     head, decayed, plain = [], [], []
     for name, parameter in network.named_parameters():
         if name.startswith(HEAD):
@@ -111,7 +114,8 @@ def _make_optimiser(network: ReconMIL, plan: Plan) -> torch.optim.Optimizer:
 def _run_epoch(
     plan: Plan,
     k: int,
-    network: ReconMIL,
+    epoch: int,
+    network: Network,
     task: Task,
     optimiser: torch.optim.Optimizer,
     rng: np.random.Generator,
@@ -128,12 +132,21 @@ def _run_epoch(
         report(done / len(steps))
         if plan.task == "regions":
             examples = [draw_windows(examples, plan.architecture.neighbours, rng)]
-        output = network(pack_examples(examples, network.feature_mean.device))
-        loss = task.loss(network, output.logits, slides) + patch_loss(
-            output.patch_logits, np.concatenate([example.patch_classes for example in examples])
+        device = network.feature_mean.device
+        lesson = Lesson(
+            bag_loss=partial(task.loss, network, slides=slides),
+            labels=task.labels[slides].to(device) if isinstance(task, Classes) else None,
+            epoch=epoch,
+            n_epochs=plan.epochs,
         )
+        output, whole_loss = network.learn(pack_examples(examples, device), lesson)
+        patch_classes = np.concatenate([example.patch_classes for example in examples])
+        on_patches = (
+            0 if output.patch_logits is None else patch_loss(output.patch_logits, patch_classes)
+        )
+        loss = lesson.bag_loss(output.logits.detach()) + on_patches
         optimiser.zero_grad()
-        (loss + output.reconstruction_error.mean()).backward()
+        (whole_loss + on_patches).backward()
         norm = torch.nn.utils.clip_grad_norm_(network.parameters(), GRADIENT_NORM, foreach=True)
         _require_finite((loss + norm).item(), plan, slides)
         optimiser.step()
@@ -141,7 +154,7 @@ def _run_epoch(
     return total / len(steps)
 
 
-def _validate(plan: Plan, network: ReconMIL, task: Task, val: Sequence[int]) -> dict[str, float]:
+def _validate(plan: Plan, network: Network, task: Task, val: Sequence[int]) -> dict[str, float]:
     scored = plan.score(network, val)
     entry = {"val_loss": plan.loss(network, task, scored, val)}
     _require_finite(entry["val_loss"], plan, val)

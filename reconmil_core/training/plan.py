@@ -10,7 +10,7 @@ from torch import Tensor
 
 from reconmil_core.base.card import Architecture, TaskName
 from reconmil_core.cohorts.folds import Fold
-from reconmil_core.models.reconmil import ReconMIL
+from reconmil_core.models.network import Network
 from reconmil_core.training.batches import group, pack_examples
 from reconmil_core.training.examples import Examples
 from reconmil_core.training.survey import Survey
@@ -48,13 +48,15 @@ class Plan:
         return Survival(self.examples.targets, train) if self.task == "survival" else Regions()
 
     @torch.no_grad()
-    def score(self, network: ReconMIL, slides: Sequence[int]) -> Scored:
+    def score(self, network: Network, slides: Sequence[int]) -> Scored:
         network.eval()
         logits, patch_losses = [], []
         for examples in self.examples.stream(group(slides, self.survey.n_patches, math.inf)):
             bags = pack_examples(examples, network.feature_mean.device)
-            output = network(bags)
+            output = network.quickly(bags)
             logits.append(output.logits)
+            if output.patch_logits is None:
+                continue
             for example, part in zip(
                 examples, output.patch_logits.split(bags.lengths), strict=True
             ):
@@ -63,6 +65,6 @@ class Plan:
         return Scored(torch.cat(logits), sum(patch_losses) / max(len(patch_losses), 1))
 
     @torch.no_grad()
-    def loss(self, network: ReconMIL, task: Task, scored: Scored, slides: Sequence[int]) -> float:
+    def loss(self, network: Network, task: Task, scored: Scored, slides: Sequence[int]) -> float:
         """What early stopping watches: the labels' losses, without the reconstruction's."""
         return task.loss(network, scored.logits, slides).item() + scored.patch_loss

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
+from reconmil_core.models.architectures import build_network
 from reconmil_core.models.file import load_model
-from reconmil_core.models.reconmil import ReconMIL, build_network
+from reconmil_core.models.network import Network
 from reconmil_core.training.plan import Plan
 from reconmil_core.training.tasks import Survival, Task
 
@@ -14,7 +15,7 @@ MOST_SLIDES_TO_COMPARE = 32
 
 
 @torch.no_grad()
-def start_network(plan: Plan, k: int, task: Task, device: str) -> ReconMIL:
+def start_network(plan: Plan, k: int, task: Task, device: str) -> Network:
     train = plan.folds[k].train
     network = build_network(plan.architecture, plan.survey.means.shape[1], plan.n_outputs)
     # Every slide starts at "no idea", so early epochs' maps hold no random preference.
@@ -40,7 +41,7 @@ def start_network(plan: Plan, k: int, task: Task, device: str) -> ReconMIL:
     return network
 
 
-def _adapt_to_stain(network: ReconMIL, plan: Plan, task: Task, train: Sequence[int]) -> None:
+def _adapt_to_stain(network: Network, plan: Plan, task: Task, train: Sequence[int]) -> None:
     """Take the new cohort's statistics if the parent does better with them on training slides.
 
     They undo much of a shift in stain or scanner, but also hide a real shift in the tissue.
@@ -53,7 +54,7 @@ def _adapt_to_stain(network: ReconMIL, plan: Plan, task: Task, train: Sequence[i
         _standardise_by(network, parents)
 
 
-def _standardise_by(network: ReconMIL, statistics: tuple) -> None:
+def _standardise_by(network: Network, statistics: tuple) -> None:
     mean, std = statistics
     network.feature_mean.copy_(torch.as_tensor(mean).float())
     network.feature_std.copy_(torch.as_tensor(std).float())

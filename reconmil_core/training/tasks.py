@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from reconmil_core.models.reconmil import N_TIME_BINS, ReconMIL
+from reconmil_core.models.network import N_TIME_BINS, Network
 from reconmil_core.slides.regions import UNKNOWN
 
 
 class Task(Protocol):
-    def loss(self, network: ReconMIL, logits: Tensor, slides: Sequence[int]) -> Tensor: ...
+    def loss(self, network: Network, logits: Tensor, slides: Sequence[int]) -> Tensor: ...
 
 
 class Classes:
@@ -29,7 +29,7 @@ class Classes:
         counts = self.labels[list(train)].bincount(minlength=len(classes))
         self.weights = len(train) / (counts.clamp_min(1) * counts.count_nonzero())
 
-    def loss(self, network: ReconMIL, logits: Tensor, slides: Sequence[int]) -> Tensor:
+    def loss(self, network: Network, logits: Tensor, slides: Sequence[int]) -> Tensor:
         labels = self.labels[list(slides)]
         losses = F.cross_entropy(logits, labels.to(logits.device), reduction="none")
         return (losses * self.weights[labels].to(logits.device)).mean()
@@ -49,7 +49,7 @@ class Survival:
         hazards = (failed[list(train)].sum(axis=0) + 0.5) / (at_risk[list(train)].sum(axis=0) + 1)
         self.baseline_logits = torch.tensor(hazards).logit().float()
 
-    def loss(self, network: ReconMIL, logits: Tensor, slides: Sequence[int]) -> Tensor:
+    def loss(self, network: Network, logits: Tensor, slides: Sequence[int]) -> Tensor:
         assert network.baseline_logits is not None
         losses = F.binary_cross_entropy_with_logits(
             network.baseline_logits + logits,  # (bins,) + (B, 1)
@@ -63,7 +63,7 @@ class Survival:
 class Regions:
     """Slides have no labels; only their patches do."""
 
-    def loss(self, network: ReconMIL, logits: Tensor, slides: Sequence[int]) -> Tensor:
+    def loss(self, network: Network, logits: Tensor, slides: Sequence[int]) -> Tensor:
         return logits.new_zeros(())
 
 

@@ -23,10 +23,10 @@ from reconmil_core.jobs.analyze import analyze, bag_and_model
 from reconmil_core.jobs.encoding import Encoding
 from reconmil_core.jobs.recall import cached_prediction
 from reconmil_core.jobs.tissue import inspect_tissue
+from reconmil_core.models.architectures import build_network
 from reconmil_core.models.ensemble import Ensemble
 from reconmil_core.models.feature_space import describe_features
 from reconmil_core.models.file import save_model
-from reconmil_core.models.reconmil import build_network
 from reconmil_core.slides.corrections import keep_correction, reset_correction
 from reconmil_core.slides.geometry import Box, PatchGrid
 from reconmil_core.slides.slide import Slide

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from reconmil_core.bags.bag import FeatureBag
 from reconmil_core.base.card import Architecture
 from reconmil_core.models import inference
+from reconmil_core.models.architectures import build_network
 from reconmil_core.models.local import NeighbourConv
 from reconmil_core.models.neighbours import (
     ABSENT,
@@ -20,7 +21,6 @@ from reconmil_core.models.neighbours import (
     shifted_grids,
 )
 from reconmil_core.models.packing import neighbour_table, pack
-from reconmil_core.models.reconmil import build_network
 from reconmil_core.slides.geometry import PatchGrid
 from tests.fake_cohorts import WIDTH, fake_bag
 from tests.fake_predictions import lattice
@@ -66,8 +66,8 @@ def test_the_network_is_the_papers_equations(network):
         s, l = ((gate * (u[:, h] @ w_proj[h])).norm(dim=1) for h in (slice(32), slice(32, 64)))  # noqa: E741
         shares.append(l / (l + s))
     z = network.norm(z)
-    v, g = network.attention_in(z).split(128, 1)
-    attention = network.attention_out(v.tanh() * g.sigmoid())[:, 0].softmax(0)
+    v, g = network.attention.content_and_gate(z).split(128, 1)
+    attention = network.attention.out(v.tanh() * g.sigmoid())[:, 0].softmax(0)
 
     output = network(packed(bag))
     torch.testing.assert_close(output.logits[0], network.head(attention @ z))
@@ -120,8 +120,8 @@ def test_tuned_inference_equals_the_pass_that_trains(network, monkeypatch, has_o
     with torch.inference_mode():
         torch.testing.assert_close(vars(network.eval()(bags)), vars(expected), rtol=1e-4, atol=1e-5)
         network.decoder = None
-        logits = expected.logits, expected.patch_logits
-        torch.testing.assert_close(network.logits(bags), logits, rtol=1e-4, atol=1e-5)
+        quick = replace(network.quickly(bags), reconstruction_error=expected.reconstruction_error)
+        torch.testing.assert_close(vars(quick), vars(expected), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["grid", "sequence"])

@@ -1,0 +1,31 @@
+"""From an architecture's name to its network."""
+
+from collections.abc import Callable
+from functools import partial
+
+from reconmil_core.base.architectures import BASELINES
+from reconmil_core.base.card import Architecture
+from reconmil_core.models.network import Network
+from reconmil_core.models.reconmil import ReconMIL
+
+PUBLISHED_WIDTH = 512
+
+# Each takes the architecture, the number of features and the number of outputs.
+NETWORKS: dict[str, Callable[[Architecture, int, int], Network]] = {
+    "reconmil": ReconMIL,
+    "paper": partial(ReconMIL, balanced=False),
+    "global": partial(ReconMIL, lsr=False, fusion="global"),
+    "global-lsr": partial(ReconMIL, fusion="global"),
+    "concat": partial(ReconMIL, lsr=False, fusion="concatenate"),
+    "add": partial(ReconMIL, fusion="add"),
+}
+
+
+def usual_architecture(name: str, *, has_coords: bool) -> Architecture:
+    if name == "paper" or name in BASELINES:
+        return Architecture(name=name, width=PUBLISHED_WIDTH, neighbours="sequence")
+    return Architecture(name=name, neighbours="grid" if has_coords else "sequence")
+
+
+def build_network(architecture: Architecture, n_features: int, n_outputs: int) -> Network:
+    return NETWORKS[architecture.name](architecture, n_features, n_outputs)

@@ -1,0 +1,1 @@
+"""The aggregators with which the paper compares ReconMIL."""

@@ -5,8 +5,11 @@ python benchmarks/large_slide.py REAL_SLIDE OUT.svs [--width 30000] [--height 20
 
 import argparse
 from collections.abc import Iterator
+from functools import cache
+from itertools import product, starmap
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
@@ -36,19 +39,24 @@ def densest_tissue(slide: Slide) -> Image.Image:
     return Image.fromarray(slide.read(0, Box(int(x), int(y), SAMPLE_PX, SAMPLE_PX)))
 
 
-def tiles(sample: NDArray, width: int, height: int, margin: int) -> Iterator[NDArray]:
+def tiles(sample: NDArray, width: int, height: int, margin: int) -> Iterator[bytes]:
     """One level, never whole in memory. The sample is mirrored, so it has no seams."""
     side = len(sample)
     period = np.pad(sample, [(0, side), (0, side), (0, 0)], mode="symmetric")
-    for top in range(0, height, TILE_PX):
-        y = np.arange(top, top + TILE_PX)
-        rows = period[y % len(period)]
-        rows[(y < margin) | (y >= height - margin)] = GLASS
-        for left in range(0, width, TILE_PX):
-            x = np.arange(left, left + TILE_PX)
-            tile = rows.take(x, axis=1, mode="wrap")
-            tile[:, (x < margin) | (x >= width - margin)] = GLASS
-            yield tile
+    period = np.pad(period, [(0, 1), (0, 1), (0, 0)], constant_values=GLASS)
+
+    def spans(length: int) -> list[bytes]:
+        """For each tile along an axis, its places in `period`; -1 is glass."""
+        places = np.arange(-(-length // TILE_PX) * TILE_PX)
+        places = np.where((places < margin) | (places >= length - margin), -1, places % (2 * side))
+        return [span.tobytes() for span in places.reshape(-1, TILE_PX)]
+
+    @cache  # tiles repeat, so even a giant slide has only a few thousand to compress
+    def compressed(rows: bytes, columns: bytes) -> bytes:
+        tile = period.take(np.frombuffer(rows, int), 0).take(np.frombuffer(columns, int), 1)
+        return imagecodecs.jpeg8_encode(tile, level=JPEG_QUALITY, subsampling="420")
+
+    return starmap(compressed, product(spans(height), spans(width)))
 
 
 def main() -> None:
@@ -73,7 +81,6 @@ def main() -> None:
                 tile=(TILE_PX, TILE_PX),
                 photometric="rgb",
                 compression="jpeg",
-                compressionargs={"level": JPEG_QUALITY},
                 description=f"Aperio-compatible\n{width}x{height}|MPP = {um_per_px}",
                 metadata=None,
             )

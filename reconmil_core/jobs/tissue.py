@@ -8,16 +8,16 @@ import numpy as np
 from reconmil_core.base.card import read_card
 from reconmil_core.base.catalogue import DEFAULT_ENCODER
 from reconmil_core.base.devices import usable_cores
-from reconmil_core.base.errors import SlideError
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.encoders.resolve import resolve_recipe
 from reconmil_core.jobs.inputs import PathLike, absolute
 from reconmil_core.slides.corrections import read_correction
-from reconmil_core.slides.focus import TissueReport, sharpness
+from reconmil_core.slides.focus import sharpness
 from reconmil_core.slides.patches import read_patches
 from reconmil_core.slides.slide import Slide
-from reconmil_core.slides.tiling import lay_grid
+from reconmil_core.slides.tiling import grid_of, side_px_from_um
 from reconmil_core.slides.tissue import find_tissue
+from reconmil_core.slides.tissue_report import TissueReport
 
 STAGE = "Checking focus"
 BATCH_SIZE = 64
@@ -31,39 +31,39 @@ def inspect_tissue(
     model: PathLike | None = None,
     encoder: str | None = None,
     slide_mpp: float | None = None,
+    earlier: TissueReport | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> TissueReport:
     """The model or encoder gives only the patches' size.
 
     The mask comes early, as the first `Progress.preview`; later ones add the blurred patches.
+    Given an `earlier` report, only its unchecked patches are read.
     """
-    recipe = None if model is None else read_card(absolute(model)).features.recipe
-    recipe = recipe or resolve_recipe(encoder or DEFAULT_ENCODER)
     with Slide(absolute(source), um_per_px=slide_mpp) as slide:
-        slide.require_um_per_px()
-        on_progress(Progress("Finding tissue"))
-        correction = read_correction(slide)
-        tissue = correction or find_tissue(slide)
-        try:
-            grid = lay_grid(slide, recipe.side_um, tissue=tissue)
-        except SlideError:
-            grid = None  # An empty mask is shown too, so that tissue can be painted on it.
-        values = np.full(0 if grid is None else len(grid), np.nan, np.float32)
-        report = TissueReport(
-            tissue=tissue, is_corrected=correction is not None, grid=grid, sharpness=values
-        )
-        if grid is None:
-            return report
-        on_progress(Progress(STAGE, 0, len(grid), preview=replace(report, sharpness=values.copy())))
-        threads, done = min(usable_cores(), MAX_THREADS), 0
-        batches = read_patches(
-            slide, grid, batch_size=BATCH_SIZE, threads=threads, transform=sharpness
-        )
-        with closing(batches):
-            for number, (rows, measured) in enumerate(batches, start=1):
-                values[rows] = measured
-                done += len(rows)
-                is_due = number % BATCHES_PER_PREVIEW == 0
-                preview = replace(report, sharpness=values.copy()) if is_due else None
-                on_progress(Progress(STAGE, done, len(grid), preview=preview))
-    return report
+        if earlier is None:
+            recipe = None if model is None else read_card(absolute(model)).features.recipe
+            recipe = recipe or resolve_recipe(encoder or DEFAULT_ENCODER)
+            side_px = side_px_from_um(recipe.side_um, slide.require_um_per_px())
+            on_progress(Progress("Finding tissue"))
+            correction, automatic = read_correction(slide), find_tissue(slide)
+            earlier = TissueReport.unchecked(correction or automatic, automatic, side_px)
+        # An empty mask is reported too, so that tissue can be painted on it.
+        return _check_focus(slide, earlier, on_progress) if earlier.is_unchecked.any() else earlier
+
+
+def _check_focus(slide: Slide, report: TissueReport, on_progress: OnProgress) -> TissueReport:
+    cells = np.flatnonzero(report.is_unchecked)
+    grid = grid_of(slide, report.is_unchecked, report.side_px)
+    on_progress(Progress(STAGE, 0, len(grid), preview=report))
+    values, is_checked = report.sharpness.copy(), report.is_checked.copy()
+    threads, done = min(usable_cores(), MAX_THREADS), 0
+    batches = read_patches(slide, grid, batch_size=BATCH_SIZE, threads=threads, transform=sharpness)
+    with closing(batches):
+        for number, (rows, measured) in enumerate(batches, start=1):
+            values.flat[cells[rows]], is_checked.flat[cells[rows]] = measured, True
+            done, preview = done + len(rows), None
+            if number % BATCHES_PER_PREVIEW == 0:
+                preview = replace(report, sharpness=values.copy(), is_checked=is_checked.copy())
+            on_progress(Progress(STAGE, done, len(grid), preview=preview))
+    # Unreadable patches never come, and trying them again would not help.
+    return replace(report, sharpness=values, is_checked=is_checked | report.is_patch)

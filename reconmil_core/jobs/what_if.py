@@ -1,22 +1,18 @@
-"""The prediction without a region, or from it alone."""
+"""The prediction without a region, and from it alone."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import shapely
 
 from reconmil_core.base.errors import UsageError
 from reconmil_core.base.progress import OnProgress, ignore_progress
-from reconmil_core.jobs.analyze import bag_and_model
+from reconmil_core.jobs.analyze import analyze, bag_and_model
 from reconmil_core.jobs.inputs import PathLike
+from reconmil_core.maps.what_if import Outputs, WhatIf
 
-
-@dataclass(frozen=True, kw_only=True)
-class WhatIf:
-    outputs: Mapping[str, float]  # as a Prediction's
-    keep: bool
-    n_in_region: int
-    n_patches: int  # of the whole slide
+WARMING_PATCHES = 64
 
 
 def what_if(
@@ -24,16 +20,15 @@ def what_if(
     *,
     model: PathLike,
     region: shapely.Geometry,
-    keep: bool,
     encoder: str | None = None,
     slide_mpp: float | None = None,
     device: str = "auto",
     members: Sequence[int] | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> WhatIf:
-    """Run the model again on the patches whose centres are in `region` (`keep`), or on the rest.
+    """Run the model again on the patches whose centres are in `region`, and on the rest.
 
-    `region` is in level-0 pixels, and may cross itself as a hand-drawn line does.
+    `region` is in level-0 pixels. Its parts may overlap, and cross themselves as drawn lines do.
     """
     bag, ensemble = bag_and_model(
         source,
@@ -45,26 +40,37 @@ def what_if(
         on_progress=on_progress,
     )
     assert ensemble is not None
-    if bag.grid is None:
+    if bag.grid is None or not bag.grid.is_level0:
         raise UsageError(
-            f"{source}: has no coordinates, so a region cannot be placed on it. "
+            f"{source}: has no coordinates in pixels, so a region cannot be placed on it. "
             "Give the .h5 file that has them, or the slide."
         )
-    area = shapely.make_valid(region, method="structure", keep_collapsed=False)
+    parts = shapely.make_valid(shapely.get_parts(region), method="structure", keep_collapsed=False)
+    area = shapely.union_all(parts)
     shapely.prepare(area)
     in_region = shapely.intersects_xy(area, bag.grid.coords_xy_px + bag.grid.side_px / 2)
     if not in_region.any():
         raise UsageError(
             f"{source}: the region holds no patch's centre. Draw a larger one, on the tissue."
         )
-    if in_region.all() and not keep:
+    if in_region.all():
         raise UsageError(
             f"{source}: the region holds all of the tissue, so nothing is left without it. "
             "Draw a smaller one."
         )
     return WhatIf(
-        outputs=ensemble.outputs(bag.take(in_region == keep), on_progress),
-        keep=keep,
+        without=ensemble.outputs(bag.take(~in_region), on_progress),
+        alone=ensemble.outputs(bag.take(in_region), on_progress),
         n_in_region=int(in_region.sum()),
         n_patches=len(bag),
+        is_tissue_share=ensemble.card.task == "regions",
     )
+
+
+def whole_slide(source: PathLike, **options: Any) -> Outputs:
+    """The outputs that `what_if` is set beside. It loads all that `what_if` needs, too."""
+    outputs = analyze(source, **options).outputs
+    bag, ensemble = bag_and_model(source, **options)
+    assert ensemble is not None
+    ensemble.outputs(bag.take(np.arange(min(len(bag), WARMING_PATCHES))))  # loads the kernels
+    return outputs

@@ -5,15 +5,12 @@ alike, so fat and sparse tissue count as sharp as long as their few edges are.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reconmil_core.slides.geometry import PatchGrid
 from reconmil_core.slides.source import Pixels
-from reconmil_core.slides.tissue import TissueMask
 
 FINE_SIDE_PX = 128  # about 1 µm a pixel, which averages away most of JPEG's noise
 COARSE_FACTOR = 4
@@ -21,18 +18,6 @@ MIN_SHARPNESS = 0.25  # left by a Gaussian blur with a standard deviation of abo
 # In grey levels.
 NOISE_DETAIL = 2.0
 MIN_COARSE_DETAIL = 4.0
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class TissueReport:
-    tissue: TissueMask
-    is_corrected: bool
-    grid: PatchGrid | None  # the patches that would be encoded; None if there are none
-    sharpness: NDArray[np.float32]  # (N,); NaN if blank, unreadable or not measured yet
-
-    @property
-    def is_blurred(self) -> NDArray[np.bool_]:
-        return self.sharpness < MIN_SHARPNESS
 
 
 def sharpness(patch: Pixels) -> NDArray[np.float32]:

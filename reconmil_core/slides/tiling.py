@@ -1,7 +1,6 @@
 """One lattice of patches over a slide's tissue."""
 
 import numpy as np
-import skimage
 from numpy.typing import NDArray
 
 from reconmil_core.base.errors import SlideError
@@ -9,7 +8,14 @@ from reconmil_core.slides.geometry import PatchGrid
 from reconmil_core.slides.slide import Slide
 from reconmil_core.slides.tissue import TISSUE_VERSION, TissueMask, find_tissue
 
-__all__ = ["TISSUE_VERSION", "coarse_to_fine", "lay_grid", "side_px_from_um"]
+__all__ = [
+    "TISSUE_VERSION",
+    "coarse_to_fine",
+    "grid_of",
+    "lay_grid",
+    "patch_cells",
+    "side_px_from_um",
+]
 
 NATIVE_SIDES_PX = (256, 512)
 NATIVE_TOLERANCE = 0.02
@@ -38,17 +44,29 @@ def lay_grid(slide: Slide, side_um: float, *, tissue: TissueMask | None = None) 
         if tissue is None
         else "Its tissue mask fills no patch: paint more tissue, or reset the mask."
     )
-    tissue = tissue or find_tissue(slide)
+    is_patch = patch_cells(tissue or find_tissue(slide), side_px)
+    if not is_patch.any():
+        raise SlideError(f"{slide.path}: no tissue was found. {remedy}")
+    return grid_of(slide, is_patch, side_px)
+
+
+def patch_cells(tissue: TissueMask, side_px: int) -> NDArray[np.bool_]:
+    """(rows, columns): the cells of the lattice that get a patch."""
     shares = _tissue_shares(tissue, side_px)
     # A tiny fragment that the lattice cuts in four still gets a patch.
-    is_peak = shares == skimage.morphology.dilation(shares, np.ones((3, 3), bool))
-    cells_rc = np.argwhere(shares >= np.where(is_peak, MIN_FRAGMENT_SHARE, MIN_TISSUE_SHARE))
-    if not len(cells_rc):
-        raise SlideError(f"{slide.path}: no tissue was found. {remedy}")
+    padded = np.pad(shares, 1, mode="edge")
+    tallest = np.max([padded[:-2], padded[1:-1], padded[2:]], axis=0)
+    is_peak = shares == np.max([tallest[:, :-2], tallest[:, 1:-1], tallest[:, 2:]], axis=0)
+    return shares >= np.where(is_peak, MIN_FRAGMENT_SHARE, MIN_TISSUE_SHARE)
+
+
+def grid_of(slide: Slide, is_patch: NDArray[np.bool_], side_px: int) -> PatchGrid:
+    """The marked cells of the lattice, in canonical order."""
+    cells_rc = np.argwhere(is_patch)
     return PatchGrid(
-        coords_xy_px=cells_rc[:, ::-1].astype(np.int64) * side_px + tissue.box_px[:2],
+        coords_xy_px=cells_rc[:, ::-1].astype(np.int64) * side_px + slide.bounds_px[:2],
         side_px=side_px,
-        um_per_px=um_per_px,
+        um_per_px=slide.require_um_per_px(),
         canvas_xy_px=slide.canvas_xy_px,
         bounds_px=slide.bounds_px,
     )

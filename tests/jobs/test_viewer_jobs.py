@@ -251,19 +251,19 @@ def test_the_mask_comes_first_and_then_the_blurred_patches(tmp_path):
     slide, reports = write_slide(tmp_path / "a.svs", rgb), []
     report = inspect_tissue(slide, on_progress=lambda progress: reports.append(progress.preview))
     assert not next(filter(None, reports)).is_blurred.any()
-    is_left = report.grid.coords_xy_px[:, 0] < 1024
-    assert 0 < is_left.mean() < 1
-    np.testing.assert_array_equal(report.is_blurred, is_left)
+    is_left = np.arange(report.is_patch.shape[1]) * report.side_px < 1024
+    assert 0 < report.is_blurred.sum() < report.is_patch.sum()
+    np.testing.assert_array_equal(report.is_blurred, report.is_patch & is_left)
     assert not report.is_corrected
 
 
 def test_tissue_can_be_painted_where_none_was_found(tmp_path):
     slide = write_slide(tmp_path / "a.svs", glass_image((1024, 1024)), um_per_px=2)
-    assert inspect_tissue(slide).grid is None
+    assert not inspect_tissue(slide).is_patch.any()
     keep_columns(slide, slice(0, 1))
     report = inspect_tissue(slide)
     assert report.is_corrected
-    assert len(report.grid) == N_ACROSS
+    assert report.is_patch.sum() == N_ACROSS
 
 
 def test_a_slide_read_ahead_follows_a_mask_corrected_meanwhile(slide, tmp_path):

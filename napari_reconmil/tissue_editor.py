@@ -1,0 +1,212 @@
+"""Seeing and correcting the current slide's tissue mask. Every change is kept at once."""
+
+from collections import deque
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from qtpy.QtCore import QObject, Signal
+
+from napari_reconmil.job_queue import Job
+from napari_reconmil.session import Session
+from napari_reconmil.slide_view import SlideView
+from napari_reconmil.timers import timer
+from napari_reconmil.tissue_layers import TissueLayers
+from reconmil_core.base.errors import ReconMILError, UsageError
+from reconmil_core.base.progress import Progress
+from reconmil_core.slides.corrections import keep_correction, reset_correction
+from reconmil_core.slides.slide import Slide
+from reconmil_core.slides.tissue import Mask
+from reconmil_core.slides.tissue_report import TissueReport
+
+INSPECT = "reconmil_core.jobs.tissue:inspect_tissue"
+UNDO_STEPS = 50
+
+
+class TissueEditor(QObject):
+    """It is open on one slide at most, and closes when another slide or model is chosen."""
+
+    changed = Signal()
+    job_started = Signal(object)
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.view: SlideView | None = None
+        self.report: TissueReport | None = None
+        self.layers: TissueLayers | None = None
+        self.error = ""
+        self._job: Job | None = None
+        self._is_voiding = False
+        self._history: deque[tuple[NDArray[np.uint8], tuple[int, ...]]] = deque(maxlen=UNDO_STEPS)
+        # napari is part way through its own work when it tells of these.
+        self._read_soon = timer(self, self._read_layer, 0, once=True)
+        self._check_soon = timer(self, self._follow_layer_list, 0, once=True)
+        session.viewer.layers.events.removed.connect(self._on_layer_removed)
+        session.viewer.layers.selection.events.active.connect(self._on_brush)
+        session.slides.current_changed.connect(self._follow_slide)
+        session.slides.invalidated.connect(self._on_invalidated)
+        session.analysis_started.connect(self._make_way)
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._history)
+
+    def open(self) -> None:
+        self.close()
+        if (view := self._session.slides.current) is None:
+            raise UsageError("Open a slide first.")
+        view.slide_mpp()
+        self.view = view
+        self._inspect()
+
+    def close(self) -> None:
+        if self._read_soon.isActive():  # a stroke that has only just ended
+            self._read_layer()
+        job, layers = self._job, self.layers
+        self.view = self.report = self.layers = self._job = None
+        self.error = ""
+        self._history.clear()
+        if job is not None:
+            self._session.jobs.cancel(job)
+        if layers is not None:
+            layers.remove()
+        self.changed.emit()
+
+    def undo(self) -> None:
+        if self._history:
+            bits, shape = self._history.pop()
+            self._set_mask(np.unpackbits(bits, axis=1, count=shape[1]).view(bool), undoable=False)
+
+    def reset(self) -> None:
+        if self.report is not None:
+            self._set_mask(self.report.automatic.is_tissue)
+
+    def erase_blurred(self) -> None:
+        if self.report is not None:
+            self._set_mask(self.report.mask_without_blur())
+
+    def _set_mask(self, is_tissue: Mask, *, undoable: bool = True) -> None:
+        if self.layers is not None:
+            self.layers.show_mask(is_tissue)
+            self._keep(is_tissue, undoable=undoable)
+
+    def _read_layer(self) -> None:
+        self._read_soon.stop()
+        if self.layers is not None:
+            self._keep(self.layers.mask, undoable=True)
+
+    def _keep(self, is_tissue: Mask, *, undoable: bool) -> None:
+        assert self.view is not None and self.layers is not None and self.report is not None
+        slide, before = self.view.slide, self.report.tissue.is_tissue
+        if np.array_equal(is_tissue, before):
+            return
+        if undoable:
+            self._history.append((np.packbits(before, axis=1), before.shape))
+        self.report, self.error = self.report.with_mask(is_tissue), ""
+        try:
+            if self.report.is_corrected:
+                keep_correction(slide, self.report.tissue)
+            else:
+                reset_correction(slide)
+            self._void_results(slide)
+        except ReconMILError as error:
+            self.error = f"{error} Until then, runs use the mask that was last kept."
+        self.layers.show_blur(self.report)
+        self._check_new_patches()
+        self.changed.emit()
+
+    def _void_results(self, slide: Slide) -> None:
+        self._is_voiding = True
+        try:
+            for view in self._session.slides.views:
+                if _is_same(view.slide, slide):
+                    view.source = None  # its features are those of other patches
+                    self._session.slides.invalidate(view)
+        finally:
+            self._is_voiding = False
+
+    def _check_new_patches(self) -> None:
+        if self._job is None and self.report is not None and self.report.is_unchecked.any():
+            self._inspect()
+
+    def _inspect(self) -> None:
+        assert self.view is not None
+        model = self._session.model
+        arguments = {
+            "source": self.view.slide.path,
+            "slide_mpp": self.view.slide_mpp(),
+            "model": model and model.path,
+            "encoder": self._session.encoder,
+            "earlier": self.report,
+        }
+        self._job = job = Job(INSPECT, "the tissue check", arguments)
+        job.progressed.connect(partial(self._on_progress, job))
+        job.succeeded.connect(partial(self._on_result, job))
+        job.failed.connect(partial(self._on_stop, job))
+        job.cancelled.connect(partial(self._on_stop, job, ""))
+        self.job_started.emit(self._session.jobs.submit(job))
+        self.changed.emit()
+
+    def _on_progress(self, job: Job, progress: Progress) -> None:
+        if job is self._job and progress.preview is not None:
+            self._show(progress.preview)
+
+    def _on_result(self, job: Job, report: TissueReport) -> None:
+        if job is self._job:
+            self._job = None
+            self._show(report)
+            self._check_new_patches()
+
+    def _on_stop(self, job: Job, message: str) -> None:
+        if job is self._job:
+            self._job = None
+            if self.report is None:
+                self.close()
+            self.error = message
+            self.changed.emit()
+
+    def _show(self, report: TissueReport) -> None:
+        assert self.view is not None
+        if self.report is not None and self.layers is not None:
+            self.report = self.report.with_focus_of(report)  # the mask may have changed since
+            self.layers.show_blur(self.report)
+        elif self.view.layer in self._session.viewer.layers:
+            self.report = report
+            self.layers = TissueLayers(self._session.viewer, self.view, report, self._on_edit)
+            labels = self.layers.labels
+            for event in (labels.events.mode, labels.events.brush_size, labels.events.visible):
+                event.connect(self._on_brush)
+            labels.bind_key("Control-Z", lambda _: self.undo())
+        self.changed.emit()
+
+    def _follow_slide(self) -> None:
+        if self.view is None or self.view is not self._session.slides.current:
+            self.close()
+
+    def _on_invalidated(self, view: SlideView) -> None:
+        """With another model, encoder or pixel size, the patches are others."""
+        if view is self.view and not self._is_voiding:
+            self.close()
+
+    def _follow_layer_list(self) -> None:
+        if self.layers is not None and not self.layers.is_present:
+            self.close()
+
+    def _make_way(self) -> None:
+        """The mask would tint the maps, and a run must not wait for the focus check."""
+        self.close()
+
+    def _on_edit(self) -> None:
+        self._read_soon.start()
+
+    def _on_layer_removed(self) -> None:
+        self._check_soon.start()
+
+    def _on_brush(self) -> None:
+        self.changed.emit()
+
+
+def _is_same(one: Slide, other: Slide) -> bool:
+    """A correction belongs to a slide's content, so it holds for copies too."""
+    return one.bounds_px == other.bounds_px and one.fingerprint() == other.fingerprint()

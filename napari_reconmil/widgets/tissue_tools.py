@@ -1,0 +1,118 @@
+"""See the tissue mask, and correct it with a brush."""
+
+from functools import partial
+
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QHideEvent
+from qtpy.QtWidgets import QSlider, QWidget
+
+from napari_reconmil.session import Session
+from napari_reconmil.tissue_editor import TissueEditor
+from napari_reconmil.widgets.job_bar import JobBar
+from napari_reconmil.widgets.parts import (
+    Notice,
+    Text,
+    button,
+    column,
+    holding,
+    ignore_wheel,
+    row,
+    side_label,
+    tooltip,
+)
+from reconmil_core.slides.tissue_report import TissueReport
+
+FEWEST_BRUSHES_ACROSS = 4
+INTRODUCTION = "The model sees only what is found to be tissue. Check it, and correct it by brush."
+
+
+class TissueTools(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.editor = editor = TissueEditor(session)
+        editor.setParent(self)
+        self.show_button = button("", self._toggle)
+        self.status, self.notice, self.bar = Text(), Notice(), JobBar(session.jobs)
+        self.brushes = {
+            mode: button(text, partial(self._toggle_brush, mode))
+            for mode, text in {"paint": "Add", "erase": "Erase"}.items()
+        }
+        for brush in self.brushes.values():
+            brush.setCheckable(True)
+            brush.setToolTip(tooltip("Drag on the slide. Hold Space to pan."))
+        self.undo_button = button("Undo", editor.undo)
+        self.reset_button = button("Back to automatic", editor.reset)
+        self.blur_button = button("Erase blurred", editor.erase_blurred)
+        self.brush_size, self.brush_label = QSlider(Qt.Orientation.Horizontal), side_label("")
+        self.brush_size.valueChanged.connect(self._resize_brush)
+        ignore_wheel(self.brush_size)
+        self.tools = holding(
+            column(
+                row(*self.brushes.values(), self.undo_button),
+                row(side_label("Brush"), self.brush_size, self.brush_label, stretch=1),
+                row(self.blur_button, self.reset_button),
+            )
+        )
+        self.setLayout(column(self.show_button, self.tools, self.status, self.notice, self.bar))
+        editor.changed.connect(self._refresh)
+        editor.job_started.connect(self.bar.follow)
+        self._refresh()
+
+    def hideEvent(self, event: QHideEvent | None) -> None:
+        """With the tools out of sight, a drag meant to pan must not change the mask."""
+        if self.editor.layers is not None:
+            self.editor.layers.take_brush(None)
+
+    def _toggle(self) -> None:
+        with self.notice.reporting():
+            if self.editor.view is None:
+                self.editor.open()
+            else:
+                self.editor.close()
+
+    def _toggle_brush(self, mode: str) -> None:
+        if (layers := self.editor.layers) is not None:
+            layers.take_brush(None if layers.brush == mode else mode)
+
+    def _resize_brush(self, size: int) -> None:
+        if self.editor.layers is not None:
+            self.editor.layers.labels.brush_size = size
+
+    def _refresh(self) -> None:
+        editor, report, layers = self.editor, self.editor.report, self.editor.layers
+        self.show_button.setText(f"{'Show' if editor.view is None else 'Hide'} the tissue mask")
+        self.status.say(INTRODUCTION if report is None else _summary(report))
+        if editor.error or self.notice.text():
+            self.notice.error(editor.error)
+        self.tools.setVisible(layers is not None)
+        if report is None or layers is None:
+            return
+        for mode, brush in self.brushes.items():
+            brush.setChecked(layers.brush == mode)
+        self.undo_button.setEnabled(editor.can_undo)
+        self.reset_button.setEnabled(report.is_corrected)
+        self.blur_button.setEnabled(bool(report.is_blurred.any()))
+        self.brush_size.blockSignals(True)
+        self.brush_size.setRange(1, max(report.tissue.is_tissue.shape) // FEWEST_BRUSHES_ACROSS + 1)
+        self.brush_size.setValue(layers.labels.brush_size)
+        self.brush_size.blockSignals(False)
+        um = layers.brush_um
+        self.brush_label.setText(f"{um:.0f} µm" if um < 1000 else f"{um / 1000:.1f} mm")
+
+
+def _summary(report: TissueReport) -> str:
+    n_patches, n_blurred, n_unchecked = (
+        int(cells.sum()) for cells in (report.is_patch, report.is_blurred, report.is_unchecked)
+    )
+    if not n_patches:
+        return "The mask holds no patch. Press Add, and paint over the tissue."
+    lines = [f"Blue is what the model sees: {n_patches:,} patch{'es' * (n_patches > 1)}."]
+    if n_blurred:
+        lines.append(f"Yellow is blurred, and is used unless you erase it: {n_blurred:,}.")
+    if n_unchecked:
+        lines.append(f"Not yet checked for blur: {n_unchecked:,}.")
+    elif not n_blurred:
+        lines.append("None looks blurred.")
+    if report.is_corrected:
+        lines.append("Your corrections hold for every later run, in batches too.")
+    return " ".join(lines)

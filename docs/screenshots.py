@@ -34,7 +34,7 @@ def take(demo: Demo, scratch: Path) -> None:
     from napari_reconmil.session import Session
     from napari_reconmil.widgets.train import COHORT
 
-    session, (analyze, train) = Session.of(viewer), viewer.window.dock_widgets.values()
+    session, (analyze, train, *_) = Session.of(viewer), viewer.window.dock_widgets.values()
 
     def save(name: str) -> None:
         wait(lambda: session.jobs.is_idle)

@@ -34,7 +34,7 @@ class Desk:
 
         self.viewer, self.session = viewer, Session.of(viewer)
         self.slides = self.session.slides
-        self.analyze, self.train = viewer.window.dock_widgets.values()
+        self.analyze, self.train, *_ = viewer.window.dock_widgets.values()
 
     def clear(self):
         self.viewer.layers.clear()

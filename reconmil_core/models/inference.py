@@ -1,8 +1,8 @@
-"""What makes inference quick. With gradients on, each piece is torch's plain operation."""
+"""What makes the networks quick: rows in slabs at inference, and oneDNN's products on a CPU."""
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ CPU_SLAB_ROWS = 1024
 GPU_SLAB_ROWS = 32768
 # oneDNN compiles a kernel for each new shape, which a small product does not repay.
 FEWEST_ONEDNN_PRODUCTS = 2**23
+ONEDNN_ROW_STEP = 64  # training pads to a multiple of this, so that shapes recur
 
 Rows = TypeVar("Rows", bound=Tensor | tuple[Tensor, ...])
 
@@ -34,10 +35,10 @@ def in_slabs(function: Callable[..., Rows], *inputs: Tensor) -> Rows:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch's default, MKL, leaves half of an AMD processor's arithmetic unused."""
-    suits = x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled()
-    if suits and len(x) * weight.numel() >= FEWEST_ONEDNN_PRODUCTS and _onednn_works():
-        return _onednn_linear(x, weight, bias)
-    return F.linear(x, weight, bias)
+    suits = x.is_cpu and x.dtype == torch.float32 and x.ndim == 2
+    if not (suits and len(x) * weight.numel() >= FEWEST_ONEDNN_PRODUCTS and _onednn_works()):
+        return F.linear(x, weight, bias)
+    return (_OneDnnLinear.apply if torch.is_grad_enabled() else _onednn_linear)(x, weight, bias)
 
 
 class Linear(nn.Linear):
@@ -45,7 +46,31 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+class _OneDnnLinear(torch.autograd.Function):
+    """T rows, padded to P; K inputs, N outputs."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _onednn_linear(_padded(x), weight, bias).resize_(len(x), len(weight))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), padded = ctx.saved_tensors, _padded(gradient)  # (P, N)
+        of_x, of_weight, of_bias = ctx.needs_input_grad
+        return (
+            _onednn_linear(padded, weight.T).resize_(x.shape) if of_x else None,
+            _onednn_linear(padded.T, _padded(x).T) if of_weight else None,  # (N, P) @ (P, K)
+            gradient.sum(dim=0) if of_bias else None,
+        )
+
+
+def _padded(x: Tensor) -> Tensor:
+    n_missing = -len(x) % ONEDNN_ROW_STEP
+    return torch.cat([x, x.new_zeros(n_missing, x.shape[1])]) if n_missing else x.contiguous()
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 

@@ -12,7 +12,7 @@ from reconmil_core.cohorts.records import sample_of
 from reconmil_core.jobs.analyze import Analysis, plan_analysis
 from reconmil_core.jobs.batch import DEFAULT_TIMEOUT_S, Item, run_batch
 from reconmil_core.jobs.dispatch import Job, Scheduler
-from reconmil_core.jobs.features import unreadable_note
+from reconmil_core.jobs.features import slide_note
 from reconmil_core.jobs.inputs import PathLike, absolute, find_inputs, is_feature_file
 from reconmil_core.jobs.tables import INDEX, PREDICTIONS, refuse_foreign_tables, write_tables
 from reconmil_core.maps.export import remove_exports, select_formats, write_exports
@@ -122,6 +122,8 @@ def export_one(
             entry = ledger.new_entry(item, key, prediction.n_unreadable)
             entry.model, entry.outputs = analysis.model_sha256, dict(prediction.outputs)
             entry.task = analysis.card.task
+            notes = prediction.shift_warning, slide_note(slide, prediction.n_unreadable)
+            entry.note = " ".join(filter(None, notes)) or None
             if slide is not None and analysis.encoding is not None:
                 entry.slide_mpp = analysis.encoding.slide_mpp
             entry.name_encoder(encoder)
@@ -134,7 +136,7 @@ def export_one(
         outputs=entry.outputs,
         files=(maps_path, *(ledger.out / name for name in entry.exported_files)),
         error=" ".join(errors) or None,
-        note=unreadable_note(entry.n_unreadable),
+        note=entry.note,
         was_current=was_current and not missing,
     )
 

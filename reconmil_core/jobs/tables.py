@@ -5,7 +5,6 @@ import logging
 from reconmil_core.base.errors import OutputError
 from reconmil_core.base.results import BatchResult
 from reconmil_core.jobs.analyze import Analysis
-from reconmil_core.jobs.features import unreadable_note
 from reconmil_core.review.ledger import Ledger
 
 PREDICTIONS, FAILURES, INDEX = "predictions.csv", "failures.csv", "index.html"
@@ -51,7 +50,8 @@ def write_tables(result: BatchResult, ledger: Ledger, analysis: Analysis, *, ind
             *(result.out, n_others, PREDICTIONS),
         )
     entries = [entry for entry in entries if entry.model == model_key]
-    write_predictions(result.out / PREDICTIONS, [(e.slide_id, e.outputs) for e in entries])
+    rows = [(entry.slide_id, entry.outputs) for entry in entries]
+    write_predictions(result.out / PREDICTIONS, rows, [entry.note for entry in entries])
     write_failures(result)
     if index or (result.out / INDEX).exists():
         cautions = [
@@ -64,7 +64,7 @@ def write_tables(result: BatchResult, ledger: Ledger, analysis: Analysis, *, ind
                 outputs=entry.outputs,
                 files=[*entry.exported_files, f"{entry.slide_id}.maps.h5"],
                 error=errors.get(entry.slide_id),
-                note=" ".join(filter(None, (unreadable_note(entry.n_unreadable), *cautions))),
+                note=" ".join(filter(None, (entry.note, *cautions))),
             )
             for entry in entries
         ]

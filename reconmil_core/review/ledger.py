@@ -57,6 +57,7 @@ class Entry:
     slide_mpp: float | None = None
     outputs: dict[str, float] = field(default_factory=dict)
     n_unreadable: int
+    note: str | None = None  # what a reader of the result should know
     exports: dict[str, Export] = field(default_factory=dict)  # by format
 
     @property

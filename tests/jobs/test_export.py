@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -10,6 +11,7 @@ import shapely
 import reconmil_core as reconmil
 from reconmil_core.bags.files import write_bag
 from reconmil_core.base.errors import UsageError
+from reconmil_core.models.shift import WARNING
 from reconmil_core.slides.annotations import read_regions
 from tests.fake_cohorts import fake_bag
 from tests.fake_slides import corrupt_tile, tissue_image, write_slide
@@ -152,3 +154,15 @@ def test_the_demos_heatmaps_are_hot_on_the_lesion_and_python_agrees(demo_run):
     with h5py.File(demo_run.exports / "unseen.maps.h5") as file:
         for name, values in prediction.maps.items():
             np.testing.assert_allclose(file[name], values, atol=1e-6)
+
+
+def test_a_slide_unlike_the_cohort_is_flagged_wherever_its_prediction_goes(export, tmp_path):
+    bag = fake_bag(2)[0]
+    offset = np.random.default_rng(0).choice((-2, 2), bag.features.shape[1]).astype(np.float32)
+    write_bag(tmp_path / "in" / "far.h5", replace(bag, features=bag.features + offset))
+    bag_at(tmp_path / "in" / "near.h5", 2)
+    export(tmp_path / "in")
+    again = export(tmp_path / "in")
+    assert [slide.note for slide in again.slides] == [WARNING, None]
+    assert table(again)["note"].fillna("").to_dict() == {"far": WARNING, "near": ""}
+    assert (again.out / "index.html").read_text().count("looks unlike") == 1

@@ -11,6 +11,7 @@ from reconmil_core.base.errors import Cancelled, ReconMILError
 if TYPE_CHECKING:
     from reconmil_core.jobs.analyze import analyze
     from reconmil_core.jobs.check import check
+    from reconmil_core.jobs.compare import compare
     from reconmil_core.jobs.demo import demo
     from reconmil_core.jobs.evaluate import evaluate
     from reconmil_core.jobs.export import export, predict
@@ -23,6 +24,7 @@ __all__ = [
     "ReconMILError",
     "analyze",
     "check",
+    "compare",
     "demo",
     "evaluate",
     "export",

@@ -3,13 +3,26 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from reconmil_core.base.architectures import DEFAULT_ARCH, require_arch
+from reconmil_core.base.architectures import (
+    ABLATIONS,
+    BASELINES,
+    DEFAULT_ARCH,
+    TITLES,
+    require_arch,
+)
 from reconmil_core.base.errors import UsageError
+
+# Each has ReconMIL, since that is what the others are compared with.
+ARCH_GROUPS = {
+    "baselines": (DEFAULT_ARCH, *BASELINES),
+    "ablations": (DEFAULT_ARCH, "paper", *ABLATIONS),
+    "all": tuple(TITLES),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,11 +95,71 @@ class TrainRequest:
         return command_line("train", self.cohort, *_options(self))
 
 
+@dataclass(frozen=True, kw_only=True)
+class CompareRequest:
+    shared: TrainRequest  # what all runs have in common; they get folders within its `out`
+    archs: tuple[str, ...] = (DEFAULT_ARCH, "mean", "max", "abmil", "clam-sb")
+    seeds: tuple[int, ...] = (0,)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "CompareRequest":
+        """`archs` and `seeds` may be lists, or text with commas."""
+        if wrong := sorted({"arch", "seed"} & options.keys()):
+            raise UsageError(f"A comparison takes {wrong[0]}s, not {wrong[0]}.")
+        own = {"archs", "seeds"} & options.keys()
+        shared = TrainRequest.from_options({name: options[name] for name in options.keys() - own})
+        return cls(shared=shared, **{name: options[name] for name in own})
+
+    def __post_init__(self) -> None:
+        archs = [arch for name in _listed(self.archs) for arch in ARCH_GROUPS.get(name, [name])]
+        if not archs or not TITLES.keys() >= set(archs):
+            unknown = ", ".join(arch for arch in archs if arch not in TITLES) or "nothing"
+            raise UsageError(
+                f"--archs names {unknown}. Choose among: {', '.join([*TITLES, *ARCH_GROUPS])}."
+            )
+        seeds = _listed(self.seeds)
+        if not seeds or not all(seed.isdecimal() for seed in seeds):
+            raise UsageError(
+                f"--seeds is {','.join(seeds) or 'empty'}. Give whole numbers, as in 0,1,2."
+            )
+        if self.shared.parent is not None:
+            raise UsageError(
+                "A comparison trains every architecture anew, and a model to fine-tune has its "
+                "own. Leave that model out."
+            )
+        if self.shared.cohort.table is None:
+            raise UsageError("A comparison scores slides against their labels. Give a table.")
+        object.__setattr__(self, "archs", tuple(dict.fromkeys(archs)))
+        object.__setattr__(self, "seeds", tuple(dict.fromkeys(map(int, seeds))))
+        plain = replace(self.shared, arch=TrainRequest.arch, seed=TrainRequest.seed)
+        object.__setattr__(self, "shared", plain)
+
+    @property
+    def out(self) -> Path:
+        return self.shared.out
+
+    def run(self, arch: str, seed: int) -> TrainRequest:
+        return replace(self.shared, arch=arch, seed=seed, out=self.out / f"{arch}-seed{seed}")
+
+    def command_line(self) -> str:
+        groups = (name for name, archs in ARCH_GROUPS.items() if set(archs) == set(self.archs))
+        words = ["--archs", next(groups, ",".join(self.archs))]
+        if self.seeds != CompareRequest.seeds:
+            words += ["--seeds", ",".join(map(str, self.seeds))]
+        return command_line("compare", self.shared.cohort, *_options(self.shared), *words)
+
+
 def command_line(verb: str, cohort: CohortRequest, *more: str) -> str:
     """Quoted for this platform's shell."""
     table = [] if cohort.table is None else [os.fspath(cohort.table)]
     words = ["reconmil", verb, *table, *_options(cohort), *more]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _listed(items: object) -> list[str]:
+    parts = items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+    words = (word.strip().lower() for part in parts for word in str(part).split(","))
+    return [word for word in words if word]
 
 
 def _coerce_paths(request: object, *names: str) -> None:

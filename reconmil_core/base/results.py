@@ -38,3 +38,15 @@ class RunResult:
     summary: tuple[str, ...]  # the headline figures, or why there are none, as lines of text
     warnings: tuple[str, ...]
     stopped: bool = False  # the same request again goes on from there
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareResult:
+    out: Path
+    report: Path
+    comparison: Mapping[str, Any]  # as in comparison.json
+    table: tuple[Mapping[str, str], ...]  # as text: for each model, headings and their cells
+    summary: tuple[str, ...]  # which differences are real, as lines of text
+    warnings: tuple[str, ...]
+    failures: Mapping[str, str]  # of the runs that were asked for: a folder's name and the cause
+    stopped: bool = False  # the same request again goes on from there

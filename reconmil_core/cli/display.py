@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from reconmil_core.base.errors import Cancelled
@@ -18,6 +18,17 @@ def say(text: str, *, error: bool = False) -> None:
     """Names come from users' files, so what could steer a terminal is not passed on."""
     safe = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
     print(safe, file=sys.stderr if error else sys.stdout, flush=True)
+
+
+def aligned(rows: Sequence[Mapping[str, str]]) -> Iterator[str]:
+    """A table's lines: its headings, its rows and a blank one."""
+    if not rows:
+        return
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for first, *rest in lines:
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+    yield ""
 
 
 class _Warnings(logging.Handler):

@@ -8,9 +8,10 @@ import typer
 
 import reconmil_core as jobs
 from reconmil_core.base.errors import Cancelled, ReconMILError, UsageError
-from reconmil_core.base.results import BatchResult, RunResult
+from reconmil_core.base.requests import CompareRequest
+from reconmil_core.base.results import BatchResult, CompareResult, RunResult
 from reconmil_core.cli import options as shared
-from reconmil_core.cli.display import say, showing_progress
+from reconmil_core.cli.display import aligned, say, showing_progress
 from reconmil_core.cli.options import Device, Inputs, Model, Out, given, text, with_options
 
 MOST_ITEMS_SHOWN = 10
@@ -47,13 +48,19 @@ def demo(
 
 @app.command()
 def view(
-    slide: Annotated[Path | None, typer.Argument()] = None,
+    path: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A slide; a feature or maps file; or the folder of a run, an evaluation or an "
+            "export, to review."
+        ),
+    ] = None,
     model: Annotated[Path | None, text("A run's model.safetensors.", "FILE")] = None,
 ) -> None:
     """Open napari with the Analyze and Train widgets."""
     from napari_reconmil.launch import launch
 
-    launch(slide, model)
+    launch(path, model)
 
 
 @app.command()
@@ -78,7 +85,7 @@ def extract(
 
 
 @app.command()
-@with_options(shared.cohort, shared.folds)
+@with_options(shared.cohort, shared.folds, shared.start)
 def check(**options: Any) -> None:
     """List what is in a cohort and what is wrong with it."""
     with showing_progress() as on_progress:
@@ -94,12 +101,37 @@ def check(**options: Any) -> None:
 
 
 @app.command()
-@with_options(shared.cohort, shared.folds, shared.fitting, shared.computing)
+@with_options(
+    shared.cohort, shared.folds, shared.start, shared.network, shared.fitting, shared.computing
+)
 def train(out: Out, **options: Any) -> None:
     """Train or fine-tune a model. The same command resumes a run."""
     with showing_progress(stop_gently=True) as on_progress:
         result = jobs.train(out=out, on_progress=on_progress, **given(options))
     _conclude_run(result)
+
+
+@app.command()
+@with_options(shared.cohort, shared.folds, shared.fitting, shared.computing)
+def compare(
+    out: Out,
+    archs: Annotated[
+        str,
+        typer.Option(
+            help=f"Any of {shared.ARCH_NAMES}; or the groups baselines, ablations and all.",
+            metavar="A,B",
+        ),
+    ] = ",".join(CompareRequest.archs),
+    seeds: Annotated[
+        str, typer.Option(help="A run of each architecture for each.", metavar="0,1,2")
+    ] = ",".join(map(str, CompareRequest.seeds)),
+    **options: Any,
+) -> None:
+    """Train architectures on the same folds and compare them. Run it again to resume or add."""
+    options |= {"out": out, "archs": archs, "seeds": seeds}
+    with showing_progress(stop_gently=True) as on_progress:
+        result = jobs.compare(on_progress=on_progress, **given(options))
+    _conclude_comparison(result)
 
 
 @app.command()
@@ -158,6 +190,17 @@ def _conclude_run(result: RunResult) -> None:
     if result.stopped:
         say("Stopped early, with the best model so far. The same command resumes.", error=True)
         raise typer.Exit(INTERRUPTED)
+
+
+def _conclude_comparison(result: CompareResult) -> None:
+    say("\n".join([*aligned(result.table), *result.summary, f"Report: {result.report}"]))
+    for name, cause in result.failures.items():
+        say(f"Error: {name}: {cause}", error=True)
+    if result.stopped:
+        say("Stopped early. The same command resumes.", error=True)
+        raise typer.Exit(INTERRUPTED)
+    if result.failures:
+        raise typer.Exit(SOME_INPUT_FAILED)
 
 
 def main() -> None:

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from reconmil_core.base.architectures import TITLES
 from reconmil_core.base.requests import TrainRequest
 
 Command = Callable[..., None]
+ARCH_NAMES = ", ".join(TITLES)
 
 
 def text(help: str, metavar: str = "COLUMN") -> Any:
@@ -112,6 +114,10 @@ def folds(
     group_by_site: Annotated[
         bool, Option("--group-by-site", help="Keep each site within one fold.")
     ] = False,
+) -> None: ...
+
+
+def start(
     parent: Annotated[
         Path | None, Option("--from", help="The model to fine-tune.", metavar="MODEL")
     ] = None,
@@ -119,9 +125,13 @@ def folds(
 ) -> None: ...
 
 
-def fitting(
+def network(
     head_only: Annotated[bool, Option("--head-only", help="Fine-tune only the head.")] = False,
-    arch: Annotated[str, Option(metavar="NAME")] = TrainRequest.arch,
+    arch: Annotated[str, Option(help=f"{ARCH_NAMES}.", metavar="NAME")] = TrainRequest.arch,
+) -> None: ...
+
+
+def fitting(
     epochs: Annotated[int, Option(help="At most.")] = TrainRequest.epochs,
     patience: Annotated[int, Option(help="Epochs without improvement.")] = TrainRequest.patience,
     learning_rate: float | None = None,

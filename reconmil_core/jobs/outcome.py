@@ -2,22 +2,26 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from reconmil_core.base.files import write_atomically
 from reconmil_core.base.results import RunResult
-from reconmil_core.base.spreadsheet import write_csv
+from reconmil_core.base.spreadsheet import read_csv, write_csv
 from reconmil_core.cohorts.cohort import Finding
 from reconmil_core.jobs.tables import PREDICTIONS
-from reconmil_core.training.examples import Examples
+from reconmil_core.training.patients import output_columns
 from reconmil_core.training.report import METRIC_NAMES, ReportData, verdict, write_report
-from reconmil_core.training.survey import Survey
+
+if TYPE_CHECKING:  # these import torch, which reading an outcome does not need
+    from reconmil_core.training.examples import Examples
+    from reconmil_core.training.survey import Survey
 
 METRICS_FORMAT_VERSION = 1
+METRICS, LINEAR_PREDICTIONS = "metrics.json", "linear_predictions.csv"
 UNVALIDATED = "This model is unvalidated: no held-out patients could be scored, so it has no score."
 
 log = logging.getLogger("reconmil")
@@ -29,7 +33,7 @@ def log_warnings(findings: Iterable[Finding]) -> None:
             log.warning("%s", finding.text)
 
 
-def cohort_table(examples: Examples, survey: Survey) -> pd.DataFrame:
+def cohort_table(examples: "Examples", survey: "Survey") -> pd.DataFrame:
     annotated = [case.annotation is not None for case in examples.cases]
     table = examples.targets.assign(n_patches=survey.n_patches, annotated=annotated)
     return table.dropna(axis="columns", how="all")
@@ -50,9 +54,11 @@ def write_outcome(out: Path, model: Path, data: ReportData, *, stopped: bool = F
         "history": data.history,
         "findings": [dict(zip(("level", "text", "items"), f, strict=True)) for f in data.findings],
     }
-    if (table := data.predictions) is not None:
-        write_csv(out / PREDICTIONS, table.astype({"event": int}) if "event" in table else table)
-    write_atomically(out / "metrics.json", json.dumps(metrics, indent=1, allow_nan=False))
+    tables = {PREDICTIONS: data.predictions, LINEAR_PREDICTIONS: data.baseline_predictions}
+    for name, table in tables.items():
+        if table is not None:
+            write_csv(out / name, table.astype({"event": int}) if "event" in table else table)
+    write_atomically(out / METRICS, json.dumps(metrics, indent=1, allow_nan=False))
     write_report(out / "report.html", data)
     return RunResult(
         out=out,
@@ -63,6 +69,16 @@ def write_outcome(out: Path, model: Path, data: ReportData, *, stopped: bool = F
         warnings=tuple(text for level, text, _ in data.findings if level == "warning"),
         stopped=stopped,
     )
+
+
+def read_predictions(path: Path, classes: Sequence[str]) -> pd.DataFrame:
+    """The out-of-fold table as it was before `write_outcome` wrote it."""
+    table = read_csv(path)
+    for name in (*output_columns(classes), *{"time", "threshold"}.intersection(table)):
+        table[name] = table[name].replace("", "nan").astype(float)
+    if not classes:
+        table["event"] = table["event"] == "1"
+    return table.astype({"fold": int})
 
 
 def _summary(data: ReportData) -> Iterator[str]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
 from reconmil_core.base.errors import OutputError
 from reconmil_core.base.files import BOOKKEEPING, claim_folder, sha256_of, write_atomically
+from reconmil_core.base.requests import TrainRequest
+from reconmil_core.cohorts.cohort import Cohort
 from reconmil_core.cohorts.roles import Roles, read_roles
+from reconmil_core.review.ledger import key_of
 
 FORMAT_VERSION = 1
 RUN_FILE, ROLES_FILE = "run.json", "folds.csv"
@@ -24,6 +27,31 @@ class RunState:
     model_sha256: str | None = None
 
 
+def run_key(request: TrainRequest, cohort: Cohort) -> str:
+    """A run resumes only if this is the same. It may move, and change device."""
+
+    def stamp(path: Path | None) -> str | None:
+        return None if path is None else sha256_of(path)
+
+    cases = [
+        (repr(replace(case, path=Path(), annotation=None)), case.path.stat().st_size)
+        for case in cohort.cases
+    ]
+    annotations = [stamp(case.annotation) for case in cohort.cases]
+    splits = sorted(request.splits.glob("*.csv")) if request.splits else []
+    unplaced = replace(
+        request.cohort, table=None, slides=None, features=None, annotations=None, corrections=()
+    )
+    settings = vars(request) | {
+        "cohort": repr(unplaced),
+        "splits": [stamp(path) for path in splits],
+        "parent": stamp(request.parent),
+        "out": None,
+        "device": None,
+    }
+    return key_of(settings, cases, annotations)
+
+
 def checkpoint_folder(out: Path) -> Path:
     return out / BOOKKEEPING / "checkpoints"
 
@@ -36,6 +64,13 @@ def read_state(folder: Path) -> RunState | None:
 
 def write_state(folder: Path, state: RunState) -> None:
     write_atomically(folder / RUN_FILE, msgspec.json.format(msgspec.json.encode(state)))
+
+
+def has_begun(folder: Path) -> bool:
+    """Whether the folder holds a model, or an epoch to go on from."""
+    state = read_state(folder)
+    has_model = state is not None and state.model_sha256 is not None
+    return has_model or any(checkpoint_folder(folder).glob("*.safetensors"))
 
 
 @contextmanager
@@ -61,13 +96,12 @@ def roles_beside(model: Path) -> Roles | None:
 
 def _refuse_taken(out: Path, wanted: RunState) -> None:
     state = read_state(out)
-    has_begun = any(checkpoint_folder(out).glob("*.safetensors"))
     if state is None:
-        if has_begun or any(out.glob("[!.]*")):
+        if has_begun(out) or any(out.glob("[!.]*")):
             raise OutputError(f"{out}: already holds files. Choose a new or empty folder.")
     elif state.finished:
         raise OutputError(f"{out}: already holds a finished run. Choose another folder.")
-    elif state.key != wanted.key and (has_begun or state.model_sha256):
+    elif state.key != wanted.key and has_begun(out):
         raise OutputError(
             f"{out}: holds an unfinished run with other settings or data. Choose another "
             f"folder, or resume that run with: {state.command}"

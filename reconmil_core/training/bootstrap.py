@@ -1,5 +1,8 @@
 """Patient-level bootstrap. A resample is a column of weights, so all are scored at once."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -30,6 +33,13 @@ def estimate(values: NDArray) -> dict[str, float | None]:
     drawn = values[1:][np.isfinite(values[1:])]
     low, high = np.percentile(drawn, _PERCENTILES) if len(drawn) else (np.nan, np.nan)
     return {"value": defined(values[0]), "low": defined(low), "high": defined(high)}
+
+
+def side(difference: Mapping[str, Any]) -> int:
+    """1 or -1 where the whole interval lies above or below zero; else 0, which is noise."""
+    if difference["low"] is None:
+        return 0
+    return (difference["low"] > 0) - (difference["high"] < 0)
 
 
 def defined(value: float) -> float | None:

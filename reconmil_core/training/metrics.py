@@ -61,13 +61,39 @@ def paired_difference(
     table: pd.DataFrame, baseline_table: pd.DataFrame, *, classes: Sequence[str], seed: int
 ) -> dict[str, Any]:
     """The main metric of `table` less that of `baseline_table`, on the same resamples."""
-    ours, theirs = per_patient(table, classes), per_patient(baseline_table, classes)
-    keys = ["fold", "patient_id"]
-    if not np.array_equal(ours[keys], theirs[keys]):
-        raise ValueError("The two tables must hold the same patients in the same folds.")
-    draws = _draws(ours, classes, seed)
-    difference = _main_score(ours, classes, draws) - _main_score(theirs, classes, draws)
-    return {"metric": main_metric(classes), **estimate(difference)}
+    return mean_difference([table], [baseline_table], classes=classes, seed=seed)
+
+
+def mean_scores(
+    tables: Sequence[pd.DataFrame], *, classes: Sequence[str], positive: str | None, seed: int
+) -> dict[str, dict[str, Any]]:
+    """Each metric's mean over several runs on one cohort, with its interval and each run's own."""
+    runs = [per_patient(table, classes) for table in tables]
+    scores = [
+        _scores(patients, classes, positive, draws)
+        for patients, draws in zip(runs, _shared_draws(runs, classes, seed), strict=True)
+    ]
+    return {name: _over_runs([one[name] for one in scores]) for name in scores[0]}
+
+
+def mean_difference(
+    tables: Sequence[pd.DataFrame],
+    baseline_tables: Sequence[pd.DataFrame],
+    *,
+    classes: Sequence[str],
+    seed: int,
+) -> dict[str, Any]:
+    """`paired_difference`, averaged over several pairs of runs on one cohort."""
+    runs, keys = [per_patient(table, classes) for table in tables], ["fold", "patient_id"]
+    differences = []
+    for ours, table, draws in zip(
+        runs, baseline_tables, _shared_draws(runs, classes, seed), strict=True
+    ):
+        theirs = per_patient(table, classes)
+        if not np.array_equal(ours[keys], theirs[keys]):
+            raise ValueError("The two tables must hold the same patients in the same folds.")
+        differences.append(_main_score(ours, classes, draws) - _main_score(theirs, classes, draws))
+    return {"metric": main_metric(classes), **estimate(np.mean(differences, axis=0))}
 
 
 def quick_score(targets: pd.DataFrame, outputs: ArrayLike, classes: Sequence[str]) -> float:
@@ -133,6 +159,16 @@ def localisation(
 
 def _draws(patients: pd.DataFrame, classes: Sequence[str], seed: int) -> NDArray:
     return resample(patients["patient_id"], patients["label" if classes else "event"], seed)
+
+
+def _shared_draws(runs: Sequence[pd.DataFrame], classes: Sequence[str], seed: int) -> list[NDArray]:
+    """A patient is drawn for all runs at once: more runs are not more patients."""
+    draws = _draws(pd.concat(runs, ignore_index=True), classes, seed)
+    return np.split(draws, np.cumsum([len(patients) for patients in runs])[:-1])
+
+
+def _over_runs(values: Sequence[NDArray]) -> dict[str, Any]:
+    return {**estimate(np.mean(values, axis=0)), "by_seed": [defined(one[0]) for one in values]}
 
 
 def _main_score(patients: pd.DataFrame, classes: Sequence[str], draws: NDArray) -> NDArray:

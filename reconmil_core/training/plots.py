@@ -4,7 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib.style
 import numpy as np
@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import auc, confusion_matrix, roc_curve
 
+from reconmil_core.training.bootstrap import side
 from reconmil_core.training.patients import (
     called_classes,
     output_columns,
@@ -25,7 +26,7 @@ from reconmil_core.training.patients import (
 
 # Okabe and Ito's, which colour-blind readers tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-GREY = "#b8bec6"
+GREY, DARK_GREY = "#b8bec6", "#6e7781"
 _STYLE = {
     "figure.constrained_layout.use": True,
     "axes.spines.top": False,
@@ -194,6 +195,31 @@ def learning_curves(
             score.set_ylabel(score_name)
     labels = ("Training", "Inner validation", "Epoch kept")[: len(losses[0].lines)]
     figure.legend(losses[0].lines, labels, loc="outside upper center", ncols=3)
+    return figure
+
+
+@_as_svg
+def forest(
+    names: Sequence[str], panels: Mapping[str, Sequence[Mapping[str, Any] | None]]
+) -> Figure:
+    """A row for each model. The first panel has scores, and a second differences from zero."""
+    figure = Figure((2.2 + 3.2 * len(panels), 0.9 + 0.27 * len(names)))
+    grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (label, estimates) in zip(grid, panels.items(), strict=True):
+        is_difference = axes is not grid[0]
+        if is_difference:
+            axes.axvline(0, color="black", linewidth=0.8)
+        for row, found in enumerate(estimates):
+            if found is None or found["value"] is None or found["low"] is None:
+                continue
+            is_noise = is_difference and not side(found)
+            colour = DARK_GREY if is_noise else COLOURS[is_difference]
+            axes.plot((found["low"], found["high"]), (row, row), color=colour, linewidth=1.6)
+            axes.plot(found["value"], row, "o", color=colour, mfc="white" if is_noise else colour)
+        axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.grid(axis="y", color="#eceff2")
+    grid[0].set_yticks(range(len(names)), names)
     return figure
 
 

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 
 from reconmil_core.base.files import write_atomically
 from reconmil_core.training import report_tables
-from reconmil_core.training.bootstrap import N_RESAMPLES
+from reconmil_core.training.bootstrap import N_RESAMPLES, side
 from reconmil_core.training.metrics import main_metric
 from reconmil_core.training.patients import per_patient, positive_index
 
@@ -49,6 +49,7 @@ class ReportData:
     command: str
     predictions: pd.DataFrame | None = None  # out of fold; None for an unvalidated model
     metrics: dict | None = None  # `summarise` of the predictions
+    baseline_predictions: pd.DataFrame | None = None  # the linear model's
     baseline: dict | None = None  # `summarise` of the linear model's
     difference: dict | None = None  # from `paired_difference`
     localisation: dict | None = None
@@ -58,18 +59,27 @@ class ReportData:
 
 
 def write_report(path: Path, data: ReportData) -> None:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"score": _score, "p_value": _p_value, "svg_uri": _svg_uri}
-    template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
-    page = environment.from_string(template).render(
+    write_page(
+        path,
+        "report.html.jinja",
+        title=data.title,
         data=data,
         results=_results(data),
-        metric_names=METRIC_NAMES,
-        n_resamples=N_RESAMPLES,
         cohort=report_tables.cohort_counts(data.cohort),
         cohort_by_label=report_tables.cohort_by(data.cohort, "label"),
         cohort_by_site=report_tables.cohort_by(data.cohort, "site"),
-        versions=_versions(),
+    )
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"score": score_text, "p_value": _p_value, "svg_uri": _svg_uri}
+    page = environment.get_template(template).render(
+        metric_names=METRIC_NAMES, n_resamples=N_RESAMPLES, versions=_versions(), **values
     )
     # A file name that is not valid Unicode must not cost the run its report.
     write_atomically(path, page.lstrip().encode(errors="replace"))
@@ -80,14 +90,10 @@ def verdict(difference: Mapping[str, Any] | None) -> str:
     if difference is None or difference["value"] is None or difference["low"] is None:
         return "The deep model was not compared with a linear model."
     value, low, high = (difference[key] for key in ("value", "low", "high"))
-    if low > 0:
-        finding = "The deep model beat a linear model on mean features"
-    elif high < 0:
-        finding = "The deep model did worse than a linear model on mean features"
-    else:
-        finding = "The deep model did not clearly differ from a linear model on mean features"
+    finding = {1: "beat", -1: "did worse than", 0: "did not clearly differ from"}[side(difference)]
     return (
-        f"{finding}: the difference in {METRIC_NAMES[difference['metric']]} is {value:+.3f} "
+        f"The deep model {finding} a linear model on mean features: "
+        f"the difference in {METRIC_NAMES[difference['metric']]} is {value:+.3f} "
         f"(95% interval {low:+.3f} to {high:+.3f})."
     )
 
@@ -102,7 +108,7 @@ def _results(data: ReportData) -> dict[str, Any] | None:
     return {
         "main": main_metric(classes),
         "verdict": verdict(data.difference),
-        "cautions": _cautions(patients, data),
+        "cautions": cautions(patients, data.classes, data.cohort["patient_id"].nunique()),
         "positive": classes[positive_index(classes, positive)] if is_binary else None,
         "thresholds": dict(patients.groupby("fold")["threshold"].first()) if has_thresholds else {},
         "has_repeats": patients.groupby("patient_id")["fold"].nunique().max() > 1,
@@ -112,25 +118,25 @@ def _results(data: ReportData) -> dict[str, Any] | None:
     }
 
 
-def _cautions(patients: pd.DataFrame, data: ReportData) -> list[str]:
-    cautions = []
-    if data.classes:
+def cautions(patients: pd.DataFrame, classes: Sequence[str], n_in_cohort: int) -> list[str]:
+    found = []
+    if classes:
         counts = patients.groupby("label", observed=True)["patient_id"].nunique()
-        if absent := [name for name in data.classes if name not in counts]:
-            cautions.append(f"No tested patient has these classes: {', '.join(absent)}.")
+        if absent := [name for name in classes if name not in counts]:
+            found.append(f"No tested patient has these classes: {', '.join(absent)}.")
         if few := counts.index[counts < FEW_PATIENTS].tolist():
-            cautions.append(
+            found.append(
                 f"Fewer than {FEW_PATIENTS} patients were tested in these classes, so the scores "
                 f"are less certain than their intervals suggest: {', '.join(few)}."
             )
     elif patients.loc[patients["event"].astype(bool), "patient_id"].nunique() < FEW_PATIENTS:
-        cautions.append(
+        found.append(
             f"Fewer than {FEW_PATIENTS} tested patients had the event, so the scores are less "
             "certain than their intervals suggest."
         )
-    if n_untested := data.cohort["patient_id"].nunique() - patients["patient_id"].nunique():
-        cautions.append(f"Patients of the cohort who were in no test set: {n_untested:,}.")
-    return cautions
+    if n_untested := n_in_cohort - patients["patient_id"].nunique():
+        found.append(f"Patients of the cohort who were in no test set: {n_untested:,}.")
+    return found
 
 
 def _figures(patients: pd.DataFrame, data: ReportData) -> dict[str, bytes]:
@@ -159,12 +165,12 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _score(value: float | None) -> str:
+def score_text(value: float | None) -> str:
     return "–" if value is None or math.isnan(value) else f"{value:.3f}"
 
 
 def _p_value(value: float | None) -> str:
-    return "< 0.001" if value is not None and value < 0.001 else _score(value)
+    return "< 0.001" if value is not None and value < 0.001 else score_text(value)
 
 
 def _svg_uri(svg: bytes) -> str:

@@ -1,89 +1,91 @@
-"""One slide's heatmaps as layers, of which one is seen at a time."""
+"""One slide's maps, and which of them the user has chosen to see."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from napari.components import ViewerModel
 from napari.layers import Image
-from napari.utils import Colormap
 
-from napari_reconmil.placement import placement
-from reconmil_core.maps.prediction import Prediction
-from reconmil_core.maps.scales import style_of
-
-ALWAYS_ADDED = ("gate", "attention")  # the others get a layer when they are first shown
-
-
-def in_reading_order(names: Iterable[str]) -> list[str]:
-    ranks = {"attention": 0, "gate": 1, "score": 2, "evidence": 3}
-    return sorted(names, key=lambda name: ranks.get(name.partition("/")[0], len(ranks)))
+from napari_reconmil.heatmap import Heatmap
+from napari_reconmil.look import Look
+from reconmil_core.maps.prediction import Prediction, kind_of
+from reconmil_core.maps.stack import LIKENESS_KINDS, MapStack
 
 
 class MapLayers:
     def __init__(
-        self, viewer: ViewerModel, prediction: Prediction, on_change: Callable[[], None]
+        self, viewer: ViewerModel, under: Image, look: Look, on_change: Callable[[], None]
     ) -> None:
-        self.prediction = prediction
-        self.layers: dict[str, Image] = {}
-        self._viewer, self._on_change = viewer, on_change
-        self._is_switching = False
-        for name in ALWAYS_ADDED:
-            if name in prediction.maps:
-                self._add(name)
+        """`on_change` is told of what the user does to the layer with napari's own controls."""
+        self.stack = MapStack()
+        # It may not be there yet: clusters take a job, and similar tissue a click too.
+        self.chosen: str | None = None
+        self.target: str | None = None  # the class whose score and evidence are offered
+        self._look, self._on_change = look, on_change
+        self._heatmap = Heatmap(viewer, under, look, self._follow)
 
     @property
-    def names(self) -> list[str]:
-        return in_reading_order(self.prediction.maps)
+    def prediction(self) -> Prediction | None:
+        return self.stack.prediction
+
+    @property
+    def layer(self) -> Image | None:
+        return self._heatmap.layer
 
     @property
     def shown(self) -> str | None:
-        return next((name for name, layer in self._present().items() if layer.visible), None)
+        return self.chosen if self.chosen in self.stack.names else None
 
-    def show(self, name: str | None) -> None:
-        """None shows the bare tissue. A layer that the user deleted comes back."""
-        self._is_switching = True
-        try:
-            if name is not None and name not in self._present():
-                self._add(name)
-            for other, layer in self._present().items():
-                if layer.visible != (other == name):
-                    layer.visible = other == name
-        finally:
-            self._is_switching = False
-        self._on_change()
+    @property
+    def kinds(self) -> list[str]:
+        """Those that can be chosen. The last two always can."""
+        return list(dict.fromkeys([*map(kind_of, self.stack.names), *LIKENESS_KINDS]))
 
-    def remove(self) -> None:
-        for layer in self._present().values():
-            self._viewer.layers.remove(layer)
-        self.layers.clear()
+    @property
+    def variants(self) -> list[str]:
+        """The shown map and the others of its kind: for each class, or each layer of the gate."""
+        kind = self.shown and kind_of(self.shown)
+        return [name for name in self.stack.names if kind_of(name) == kind]
 
-    def _present(self) -> dict[str, Image]:
-        return {name: layer for name, layer in self.layers.items() if layer in self._viewer.layers}
+    def name_of(self, kind: str) -> str:
+        """The map that stands for one of `kinds`."""
+        names = [name for name in self.stack.names if kind_of(name) == kind] or [kind]
+        return name if (name := f"{kind}/{self.target}") in names else names[0]
 
-    def _add(self, name: str) -> None:
-        grid, style = self.prediction.grid, style_of(name)
-        assert grid is not None  # a slide's patches always have places
-        low, high = self.prediction.limits[name]
-        layer = Image(
-            grid.raster(self.prediction.shown(name)),
-            name=style.title,
-            colormap=Colormap(style.colours, name=f"ReconMIL {name.partition('/')[0]}"),
-            contrast_limits=(low, high) if low < high else (low - 1e-3, low + 1e-3),
-            rgb=False,
-            multiscale=False,
-            visible=False,
-            **placement(grid.extent_px[:2], grid.cell_px, grid.um_per_px),
-        )
-        self.layers[name] = layer
-        selected = self._viewer.layers.selection.active
-        self._viewer.add_layer(layer)
-        self._viewer.layers.selection.active = selected  # the user may be drawing
-        # On a black canvas, the see-through end of a scale would read as black.
-        layer.colorbar.update({"visible": True, "box_color": "#f4eef2", "color": "black"})
-        layer.events.visible.connect(lambda: self._follow_eye(name))
-        layer.events.colormap.connect(lambda: self._on_change())
-        layer.events.contrast_limits.connect(lambda: self._on_change())
+    def choose(self, name: str | None) -> None:
+        """None is the bare tissue. A layer that the user deleted will come back."""
+        self.forget_deleted_layer()
+        self.chosen = name
+        self.target = (name or "").partition("/")[2] or self.target
 
-    def _follow_eye(self, name: str) -> None:
-        """The eye in napari's layer list switches maps too."""
-        if not self._is_switching and name in self.layers:
-            self.show(name if self.layers[name].visible else self.shown)
+    def draw(self, um_per_px: float | None) -> None:
+        self.forget_deleted_layer()
+        if not self.stack.names:
+            self._heatmap.remove()
+        self._heatmap.draw(self.stack, None if self._look.is_bare else self.shown, um_per_px)
+
+    def hide(self) -> None:
+        self._heatmap.draw(self.stack, None, None)
+
+    def clear(self) -> None:
+        self.stack, self.chosen = MapStack(), None
+        self._heatmap.remove()
+
+    def forget_deleted_layer(self) -> None:
+        if self._heatmap.is_deleted:
+            self._heatmap.remove()
+            self.chosen = None
+
+    def _follow(self, layer: Image) -> None:
+        layer.events.visible.connect(self._follow_eye)
+        for event in (layer.events.colormap, layer.events.contrast_limits, layer.events.opacity):
+            event.connect(self._follow_controls)
+
+    def _follow_eye(self) -> None:
+        if not self._heatmap.is_changing and self.layer is not None:
+            self.chosen = self._heatmap.name if self.layer.visible else None
+            self._on_change()
+
+    def _follow_controls(self) -> None:
+        if not self._heatmap.is_changing and self.layer is not None:
+            self._look.change(opacity=self.layer.opacity)
+            self._on_change()

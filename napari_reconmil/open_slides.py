@@ -3,13 +3,13 @@
 All slides lie at the world's origin, so only the current one and its own layers are visible.
 """
 
-from functools import partial
 from pathlib import Path
 
 from napari import Viewer
 from napari.layers import Image
 from qtpy.QtCore import QObject, Signal
 
+from napari_reconmil.look import Look
 from napari_reconmil.placement import units_of
 from napari_reconmil.pyramid import Pyramid
 from napari_reconmil.region_layer import RegionLayer
@@ -24,6 +24,7 @@ ZOOM_REST_MS = 150
 class OpenSlides(QObject):
     current_changed = Signal()  # or its pixel size did
     map_changed = Signal()  # the current slide's prediction, the map that is seen, or its colours
+    map_chosen = Signal(object)  # the view, whose chosen map may have yet to be made
     regions_changed = Signal()
     invalidated = Signal(object)  # a view whose results, even those still to come, are void
 
@@ -32,6 +33,8 @@ class OpenSlides(QObject):
         self._viewer = viewer
         self.views: list[SlideView] = []
         self.current: SlideView | None = None
+        self.look = Look()
+        self.look.changed.connect(self._redraw_current)
         self._drawings: dict[Path, RegionLayer] = {}  # they outlive their slide's layer
         self._is_switching = False
 
@@ -52,8 +55,8 @@ class OpenSlides(QObject):
 
     @property
     def prediction(self) -> Prediction | None:
-        view = self.current
-        return None if view is None or view.maps is None else view.maps.prediction
+        """The current slide's, once it is final."""
+        return None if self.current is None else self.current.maps.prediction
 
     def add(self, pyramid: Pyramid) -> SlideView:
         """It becomes the current slide."""
@@ -68,8 +71,6 @@ class OpenSlides(QObject):
         self._sync()
 
     def make_current(self, view: SlideView | None) -> None:
-        if self.current is not None and self.current.maps is not None:
-            self.current.chosen_map = self.current.maps.shown
         self.current = view
         self._hide_others()
         if view is not None:
@@ -90,24 +91,22 @@ class OpenSlides(QObject):
 
     def invalidate(self, view: SlideView) -> None:
         self.invalidated.emit(view)
-        view.clear_prediction()
+        view.maps.clear()
         self.map_changed.emit()
 
-    def paint(self, view: SlideView, prediction: Prediction, first_map: str) -> None:
-        """The maps of a slide that is no longer the current one wait, hidden, until it is."""
-        if view.layer not in self._viewer.layers:
-            return
-        view.set_prediction(prediction, partial(self._on_map, view))
-        view.chosen_map = first_map
+    def redraw(self, view: SlideView) -> None:
+        """After its maps changed. Those of a slide that is not the current one wait until it is."""
         if view is self.current:
-            self.show_map(first_map)
-        elif self.current is not None:
-            self._use_units(self.current)
+            view.maps.draw(view.um_per_px)
+            self.map_changed.emit()
 
     def show_map(self, name: str | None) -> None:
-        if (view := self.current) is not None and view.maps is not None:
-            view.maps.show(name)
-            view.regions.raise_to_top()
+        """None is the bare tissue."""
+        if (view := self.current) is not None:
+            view.maps.choose(name)
+            self.look.is_bare = False  # a key's release is lost if the window loses the focus
+            self.redraw(view)
+            self.map_chosen.emit(view)
 
     def close(self) -> None:
         self.blockSignals(True)
@@ -121,7 +120,7 @@ class OpenSlides(QObject):
 
     def _sync(self) -> None:
         gone = [view for view in self.views if view.layer not in self._viewer.layers]
-        known = {view.layer for view in self.views}
+        known = {layer for view in self.views for layer in view.layers}
         added = [
             self._adopt(layer, pyramid)
             for layer in self._viewer.layers
@@ -138,13 +137,15 @@ class OpenSlides(QObject):
         elif gone:
             self.current_changed.emit()
         self._hide_others()  # one of them may have gained a companion
+        if self.current is not None:
+            self.current.maps.forget_deleted_layer()
         self.map_changed.emit()
         self.regions_changed.emit()
 
     def _adopt(self, layer: Image, pyramid: Pyramid) -> SlideView:
         fresh = RegionLayer(self._viewer, self._on_regions)
         regions = self._drawings.setdefault(pyramid.slide.path, fresh)
-        view = SlideView(self._viewer, layer, pyramid, regions)
+        view = SlideView(self._viewer, layer, pyramid, regions, self.look, self._on_map)
         layer.events.visible.connect(lambda: self._follow_eye(view))
         return view
 
@@ -172,11 +173,15 @@ class OpenSlides(QObject):
             self.make_current(view)
 
     def _on_map(self, view: SlideView) -> None:
+        """Opening the eye of another slide's map goes to that slide too."""
         if view is self.current:
             self.map_changed.emit()
-        elif not self._is_switching and view.maps is not None and view.maps.shown is not None:
-            view.chosen_map = view.maps.shown
+        elif view in self.views and view.maps.layer is not None and view.maps.layer.visible:
             self.make_current(view)
+
+    def _redraw_current(self) -> None:
+        if self.current is not None:
+            self.redraw(self.current)
 
     def _on_layers(self) -> None:
         self._sync_soon.start()

@@ -9,15 +9,26 @@ from typing import Any, ClassVar
 from napari import Viewer
 from qtpy.QtCore import QObject, Signal
 
+from napari_reconmil.hotspot_tour import HotspotTour
 from napari_reconmil.job_queue import Job, JobQueue
+from napari_reconmil.keys import Keys
+from napari_reconmil.latest import Latest
 from napari_reconmil.open_slides import OpenSlides
+from napari_reconmil.outline_layers import OutlineLayers
+from napari_reconmil.painter import Painter
+from napari_reconmil.pointer import Pointer
+from napari_reconmil.side_by_side import SideBySide
 from napari_reconmil.slide_view import SlideView
 from napari_reconmil.training import Training
 from reconmil_core.base.card import ModelCard, read_card
 from reconmil_core.base.errors import UsageError
+from reconmil_core.jobs.recall import cached_prediction
 from reconmil_core.maps.prediction import Prediction
+from reconmil_core.maps.stack import LIKENESS_KINDS
 
 ANALYZE = "reconmil_core.jobs.analyze:analyze"
+EXPLORE = "reconmil_core.jobs.explore:explore"
+REFINE = "reconmil_core.jobs.refine:refine"
 EXPORT = "reconmil_core.jobs.export:export"
 
 
@@ -30,6 +41,9 @@ class ChosenModel:
 class Session(QObject):
     model_changed = Signal()
     analysis_started = Signal(object)  # the job
+    exploration_started = Signal(object)  # the job
+    map_failed = Signal(str)  # why clusters, similar tissue or finer maps cannot be shown
+    closed = Signal()
 
     _open: ClassVar[dict[int, "Session"]] = {}
 
@@ -44,12 +58,22 @@ class Session(QObject):
         super().__init__()
         self.viewer = viewer
         self.jobs = JobQueue()
-        self.slides = OpenSlides(viewer)
+        self.slides = slides = OpenSlides(viewer)
         self.training = Training(self.jobs)
         self.model: ChosenModel | None = None
         self.encoder: str | None = None  # named by the user, for a model that records none
-        self._analysis: tuple[Job, SlideView] | None = None
-        self.slides.invalidated.connect(self._cancel_analysis)
+        self.recall = Latest(self)
+        self.outlines = OutlineLayers(viewer, slides)
+        self.side_by_side = SideBySide(viewer, slides)
+        self.tour = HotspotTour(slides)
+        self.pointer = Pointer(viewer, slides)
+        self._keys = Keys(viewer, slides, self.tour, self.side_by_side)
+        self._painter = Painter(slides)
+        self._slide_jobs: dict[str, tuple[Job, SlideView]] = {}  # one of each function
+        self.tour.changed.connect(self.pointer.forget)
+        slides.invalidated.connect(self._cancel_jobs)
+        slides.current_changed.connect(self._recall)
+        slides.map_chosen.connect(self._explore_if_needed)
         self.training.changed.connect(self._let_go_of_unfinished_model)
         self.training.learnt_slide.connect(self._map_learnt_slide)
         # napari has no public event for the end of its window.
@@ -57,6 +81,10 @@ class Session(QObject):
 
     def close(self) -> None:
         if self._open.pop(id(self.viewer), None) is not None:
+            self.closed.emit()
+            self.recall.cancel()
+            self.side_by_side.close()
+            self.outlines.close()
             self.jobs.close()
             self.slides.close()
 
@@ -71,23 +99,34 @@ class Session(QObject):
                 path = path.expanduser().absolute()
                 self.model = ChosenModel(path, read_card(path))
         finally:
+            self._painter.start_afresh(self.model and self.model.card.negative_class)
             self.model_changed.emit()
+        self._recall()
 
     def choose_encoder(self, name: str | None) -> None:
         self.encoder = name
         self._drop_results()
+        self._recall()
 
     def analyze(self, view: SlideView | None = None) -> Job:
         """Run the chosen model on a slide, by default the current one."""
-        if (view := view or self.slides.current) is None:
-            raise UsageError("Open a slide first.")
-        job = Job(ANALYZE, "the analysis", self.job_arguments(view))
-        job.succeeded.connect(partial(self.show_prediction, view))
-        if self._analysis is not None:
-            self._cancel_analysis(self._analysis[1])
-        self._analysis = job, view
-        self.analysis_started.emit(self.jobs.submit(job))
+        view = view or self._require_slide()
+        job = Job(ANALYZE, "the analysis", self.job_arguments(view) | {"previews": True})
+        job.progressed.connect(partial(self._painter.preview, job, view))
+        job.succeeded.connect(partial(self._painter.prediction, view))
+        job.ended.connect(partial(self._painter.drop_preview, view))
+        self.analysis_started.emit(self._submit(job, view))
         return job
+
+    def refine(self) -> Job:
+        """Finer maps for what is in view."""
+        view = self._require_slide()
+        if not view.maps.stack.can_refine(self.require_model().card.limits):
+            raise UsageError("Finer maps add to the chosen model's own. Press Run first.")
+        arguments = self.job_arguments(view) | {"box_px": view.box_in_view_px()}
+        job = Job(REFINE, "the finer maps", arguments)
+        job.succeeded.connect(partial(self._add_finer, view, view.maps.prediction))
+        return self._submit(job, view)
 
     def export(
         self,
@@ -100,42 +139,112 @@ class Session(QObject):
     ) -> Job:
         arguments = {"inputs": [source], "out": out, "slide_mpp": slide_mpp}
         arguments |= {"maps": list(maps), "formats": list(formats)}
-        return self.jobs.submit(Job(EXPORT, "the export", arguments | self._model_arguments()))
+        arguments |= {"model": self.require_model().path, "encoder": self._named_encoder()}
+        return self.jobs.submit(Job(EXPORT, "the export", arguments))
 
     def job_arguments(self, view: SlideView) -> dict[str, Any]:
         """What every job that runs the chosen model on this slide must be told."""
-        arguments = {"source": view.source, "slide_mpp": None, "encoder": None}
-        if view.source is None:
-            arguments |= {"source": view.slide.path, "slide_mpp": view.slide_mpp()}
-            arguments |= self._model_arguments()
-        return arguments | {"model": self.require_model().path, "members": view.members}
+        source = self._source_arguments(view)
+        return source | {"model": self.require_model().path, "members": view.members}
 
     def show_prediction(self, view: SlideView, prediction: Prediction) -> None:
         """Paint a finished prediction. It needs no chosen model."""
-        negative_class = None if self.model is None else self.model.card.negative_class
-        self.slides.paint(view, prediction, _first_map(prediction, negative_class))
+        self._painter.prediction(view, prediction)
 
     def require_model(self) -> ChosenModel:
         if self.model is None:
             raise UsageError("Choose a model first, or make one in the Train panel.")
         return self.model
 
-    def _model_arguments(self) -> dict[str, Any]:
-        model = self.require_model()
-        if model.card.features.recipe is not None:
-            return {"model": model.path}
+    def _require_slide(self) -> SlideView:
+        if self.slides.current is None:
+            raise UsageError("Open a slide first.")
+        return self.slides.current
+
+    def _source_arguments(self, view: SlideView) -> dict[str, Any]:
+        if view.source is not None:
+            return {"source": view.source, "slide_mpp": None, "encoder": None}
+        path, slide_mpp = view.slide.path, view.slide_mpp()
+        return {"source": path, "slide_mpp": slide_mpp, "encoder": self._named_encoder()}
+
+    def _named_encoder(self) -> str | None:
+        if self.model is None or self.model.card.features.recipe is not None:
+            return None
         if not self.encoder:
             raise UsageError("This model does not record which encoder it needs. Choose it above.")
-        return {"model": model.path, "encoder": self.encoder}
+        return self.encoder
+
+    def _submit(self, job: Job, view: SlideView) -> Job:
+        if job.function in self._slide_jobs:
+            self.jobs.cancel(self._slide_jobs[job.function][0])
+        self._slide_jobs[job.function] = job, view
+        job.ended.connect(self._forget_ended_jobs)
+        return self.jobs.submit(job)
+
+    def _forget_ended_jobs(self) -> None:
+        self._slide_jobs = {key: it for key, it in self._slide_jobs.items() if not it[0].has_ended}
+
+    def _cancel_jobs(self, view: SlideView) -> None:
+        if view is self.slides.current:
+            self.recall.cancel()
+        for job, its_view in list(self._slide_jobs.values()):
+            if its_view is view:
+                self.jobs.cancel(job)
 
     def _drop_results(self) -> None:
         for view in self.slides.views:
             self.slides.invalidate(view)
 
-    def _cancel_analysis(self, view: SlideView) -> None:
-        if self._analysis is not None and self._analysis[1] is view:
-            (job, _), self._analysis = self._analysis, None
-            self.jobs.cancel(job)
+    def _recall(self) -> None:
+        """Show the current slide's earlier result, if the cache has one."""
+        self.recall.cancel()
+        if (view := self.slides.current) is None or view.maps.prediction is not None:
+            return
+        try:
+            arguments = self.job_arguments(view)
+        except UsageError:  # Run would say what is missing
+            return
+
+        def show(prediction: Prediction | None) -> None:
+            # Whoever opened the slide may have chosen its folds since.
+            if self.job_arguments(view) != arguments:
+                self._recall()
+            elif prediction is not None and view.maps.prediction is None:
+                self.show_prediction(view, prediction)
+
+        self.recall.start(partial(cached_prediction, **arguments), show)
+
+    def _explore_if_needed(self, view: SlideView) -> None:
+        if view.maps.chosen not in LIKENESS_KINDS or view.maps.stack.has_final_likeness:
+            return
+        job, its_view = self._slide_jobs.get(EXPLORE, (None, None))
+        if job is not None and its_view is view and not job.is_cancelling:
+            return
+        try:
+            arguments = self._source_arguments(view)
+        except UsageError as error:
+            self._painter.drop_unfinished_likeness(view)
+            self.map_failed.emit(str(error))
+            return
+        arguments |= {"model": self.model and self.model.path, "previews": True}
+        job = Job(EXPLORE, "the comparison of patches", arguments)
+        job.progressed.connect(partial(self._painter.preview, job, view))
+        job.succeeded.connect(partial(self._painter.likeness, view))
+        job.failed.connect(self.map_failed)
+        job.ended.connect(partial(self._end_exploration, view))
+        self.exploration_started.emit(self._submit(job, view))
+
+    def _end_exploration(self, view: SlideView) -> None:
+        job, its_view = self._slide_jobs.get(EXPLORE, (None, None))
+        if job is None or job.has_ended or its_view is not view:  # unless it was asked for again
+            self._painter.drop_unfinished_likeness(view)
+
+    def _add_finer(self, view: SlideView, whole: Prediction, finer: Prediction) -> None:
+        try:
+            if view.maps.prediction is whole:
+                self._painter.finer(view, finer)
+        except UsageError as error:
+            self.map_failed.emit(str(error))
 
     def _let_go_of_unfinished_model(self) -> None:
         """A resumed run replaces its model's file, and what is on screen came from the old one."""
@@ -147,13 +256,3 @@ class Session(QObject):
         self.choose_model(model)
         if view in self.slides.views:
             self.analyze(view)
-
-
-def _first_map(prediction: Prediction, negative_class: str | None) -> str:
-    """Attention or, for a model that has none, the score of a class that is not normal tissue."""
-    scores = [
-        name
-        for name in prediction.maps
-        if name.startswith("score/") and name != f"score/{negative_class}"
-    ]
-    return next(it for it in ["attention", *scores, *prediction.maps] if it in prediction.maps)

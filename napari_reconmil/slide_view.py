@@ -1,19 +1,22 @@
 """One open slide, with the layers that lie on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from napari.utils.notifications import show_warning
 
+from napari_reconmil.heatmap import insert_layer
+from napari_reconmil.look import Look
 from napari_reconmil.map_layers import MapLayers
 from napari_reconmil.placement import placement
 from napari_reconmil.pyramid import Pyramid, PyramidLevel
 from napari_reconmil.reader import LayerData
 from napari_reconmil.region_layer import RegionLayer
 from reconmil_core.base.errors import UsageError
-from reconmil_core.maps.prediction import Prediction
+from reconmil_core.slides.geometry import Box, world_yx_um_from_px, xy_px_from_world
 
 
 def slide_layer_data(pyramid: Pyramid) -> LayerData:
@@ -35,7 +38,13 @@ def pyramid_of(layer: Layer) -> Pyramid | None:
 
 class SlideView:
     def __init__(
-        self, viewer: ViewerModel, layer: Image, pyramid: Pyramid, regions: RegionLayer
+        self,
+        viewer: ViewerModel,
+        layer: Image,
+        pyramid: Pyramid,
+        regions: RegionLayer,
+        look: Look,
+        on_map: Callable[["SlideView"], None],
     ) -> None:
         self._viewer, self.layer, self.pyramid, self.regions = viewer, layer, pyramid, regions
         self.slide = pyramid.slide
@@ -46,8 +55,7 @@ class SlideView:
         # Other features' layers: hidden with the slide, in its units, and removed with it.
         self.companions: list[Layer] = []
         self._hidden_companions: list[Layer] = []
-        self.maps: MapLayers | None = None
-        self.chosen_map: str | None = None  # to show when this slide is the current one
+        self.maps = MapLayers(viewer, layer, look, lambda: on_map(self))
         self._is_drawn_whole = pyramid.is_complete
         self._has_told_of_damage = False
         regions.place(self.um_per_px)
@@ -58,8 +66,7 @@ class SlideView:
 
     @property
     def layers(self) -> list[Layer]:
-        maps = [] if self.maps is None else self.maps.layers.values()
-        ours = [self.layer, *maps, *self.companions, self.regions.layer]
+        ours = [self.layer, self.maps.layer, *self.companions, self.regions.layer]
         return [layer for layer in ours if layer is not None and layer in self._viewer.layers]
 
     def slide_mpp(self) -> float | None:
@@ -74,26 +81,46 @@ class SlideView:
             setattr(self.layer, key, value)
         self.regions.place(self.um_per_px)
 
-    def set_prediction(self, prediction: Prediction, on_change: Callable[[], None]) -> None:
-        self.clear_prediction()
-        self.maps = MapLayers(self._viewer, prediction, on_change)
+    def add_companion(self, layer: Layer) -> None:
+        """On top. The selection stays as it is."""
+        self.companions.append(layer)
+        insert_layer(self._viewer, layer, len(self._viewer.layers))
 
-    def clear_prediction(self) -> None:
-        maps, self.maps = self.maps, None
-        if maps is not None:
-            maps.remove()
+    def remove_companion(self, layer: Layer) -> None:
+        self.companions = [it for it in self.companions if it is not layer]
+        self._hidden_companions = [it for it in self._hidden_companions if it is not layer]
+        if layer in self._viewer.layers:
+            self._viewer.layers.remove(layer)
+
+    def xy_px_at(self, position: Sequence[float]) -> tuple[float, float]:
+        """The level-0 point at a position in napari's world."""
+        x_px, y_px = xy_px_from_world(position[-2:], self.um_per_px or 1.0).tolist()
+        return x_px, y_px
+
+    def box_in_view_px(self) -> Box:
+        camera = self._viewer.scene.camera
+        half = np.array(self._viewer.canvas.viewbox_size(self._viewer.layers)) / camera.zoom / 2
+        low, high = (np.array(self.xy_px_at(camera.center[-2:] + it)) for it in (-half, half))
+        return Box(*map(int, np.floor(low)), *map(int, np.ceil(high - low)))
+
+    def look_at(self, centre_xy_px: Sequence[float], across_px: float) -> None:
+        """`across_px` will fill the shorter side of the canvas."""
+        camera, world_per_px = self._viewer.scene.camera, self.um_per_px or 1.0
+        camera.center = tuple(world_yx_um_from_px(centre_xy_px, world_per_px))
+        room = min(self._viewer.canvas.viewbox_size(self._viewer.layers))
+        camera.zoom = room / (across_px * world_per_px)
 
     def show(self) -> None:
         self.layer.visible = True
         if self.regions.layer is not None:
             self.regions.layer.visible = True
-        if self.maps is not None:
-            self.maps.show(self.chosen_map)
+        self.maps.draw(self.um_per_px)
         hidden, self._hidden_companions = self._hidden_companions, []
         for layer in hidden:
             layer.visible = True
 
     def hide(self) -> None:
+        self.maps.hide()
         self._hidden_companions += [layer for layer in self.companions if layer.visible]
         for layer in self.layers:
             if layer.visible:
@@ -101,25 +128,27 @@ class SlideView:
 
     def close(self) -> None:
         """Drawn regions stay, hidden: they are the user's unsaved work."""
-        self.clear_prediction()
+        self.maps.clear()
+        for layer in self.companions:
+            self.remove_companion(layer)
         self.hide()
-        companions, self.companions, self._hidden_companions = self.companions, [], []
-        for layer in companions:
-            if layer in self._viewer.layers:
-                self._viewer.layers.remove(layer)
 
     def fit_camera(self) -> None:
         """napari's own reset would make room for the hidden slides too."""
         low, high = self.layer.extent.world
         camera = self._viewer.scene.camera
         camera.center = tuple((low + high) / 2)
-        camera.zoom = 0.95 * min(self._viewer.canvas.size / (high - low))
+        camera.zoom = 0.95 * min(
+            self._viewer.canvas.viewbox_size(self._viewer.layers) / (high - low)
+        )
 
     def follow_pyramid(self) -> None:
         """Redraw an overview that is filling in, and tell once of damaged tiles."""
         if not self._is_drawn_whole:
             self._is_drawn_whole = self.pyramid.is_complete
-            self.layer.refresh()
+            for layer in self.layers:
+                if pyramid_of(layer) is not None:
+                    layer.refresh()
         if self.pyramid.damage is not None and not self._has_told_of_damage:
             self._has_told_of_damage = True
             show_warning(f"{self.pyramid.damage} What cannot be read is shown in grey.")

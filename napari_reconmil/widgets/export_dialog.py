@@ -6,13 +6,13 @@ from magicgui.widgets import CheckBox, Container, RadioButtons
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QDialog, QListWidget, QListWidgetItem, QWidget
 
-from napari_reconmil.map_layers import in_reading_order
 from napari_reconmil.places import fresh_folder
 from napari_reconmil.session import Session
 from napari_reconmil.widgets.parts import Notice, NumberField, PathField, button, column, form, row
 from reconmil_core.base.errors import UsageError
 from reconmil_core.maps.export import FORMATS
 from reconmil_core.maps.scales import style_of
+from reconmil_core.maps.stack import in_reading_order
 
 FORMAT_TITLES = {
     "png": "Figures (PNG)",
@@ -68,8 +68,9 @@ class ExportDialog(QDialog):
         self._show_folder_rows()
 
     def _offer_maps(self, names: list[str]) -> None:
-        maps = None if self._view is None else self._view.maps
-        ticked = {"attention", "gate", None if maps is None else maps.shown}
+        ticked = {"attention", "gate", None if self._view is None else self._view.maps.shown}
+        if ticked.isdisjoint(names):
+            ticked = set(names[:1])
         for name in names:
             self._items[name] = item = QListWidgetItem(style_of(name).title, self.maps)
             item.setCheckState(Qt.CheckState.Checked if name in ticked else Qt.CheckState.Unchecked)

@@ -1,108 +1,135 @@
 """Choose the map that lies on the tissue, and read what its colours mean."""
 
-import numpy as np
-from napari.layers import Image
-from qtpy.QtCore import QRect, Qt
-from qtpy.QtGui import QColor, QImage, QPainter, QPaintEvent
-from qtpy.QtWidgets import QButtonGroup, QGridLayout, QRadioButton, QWidget
+from functools import partial
 
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QGridLayout, QPushButton, QWidget
+
+from napari_reconmil.keys import KEY_OF_KIND, TISSUE_ONLY
+from napari_reconmil.map_layers import MapLayers
 from napari_reconmil.open_slides import OpenSlides
-from napari_reconmil.widgets.parts import Choice, Slot, Text, column, holding, row, tooltip
-from reconmil_core.maps.scales import N_COLOURS, style_of
+from napari_reconmil.widgets.legend import Legend
+from napari_reconmil.widgets.parts import (
+    Choice,
+    Notice,
+    button,
+    column,
+    holding,
+    row,
+    side_label,
+    tooltip,
+)
+from reconmil_core.maps.prediction import kind_of
+from reconmil_core.maps.stack import LIKENESS_KINDS
 
-MAX_CLASS_BUTTONS = 6  # beyond that, the classes' maps join the rarer ones in a drop-down
-BUTTON_TEXT_WIDTH_PX = 128
-BARE = "Tissue only"
-EOSIN = QColor(226, 178, 206)
-
-
-class ColourBar(QWidget):
-    """A layer's colours as they look on pink tissue, since some are see-through."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.setFixedHeight(16)
-        self.rgba = np.zeros((1, 4), np.uint8)
-
-    def show_colours(self, layer: Image) -> None:
-        colours = layer.colormap.map(np.linspace(0, 1, N_COLOURS))
-        self.rgba = np.ascontiguousarray(np.rint(255 * colours), np.uint8)
-        self.update()
-
-    def paintEvent(self, event: QPaintEvent | None) -> None:
-        image = QImage(self.rgba.tobytes(), len(self.rgba), 1, QImage.Format.Format_RGBA8888).copy()
-        with QPainter(self) as painter:
-            painter.fillRect(self.rect(), EOSIN)
-            painter.drawImage(self.rect(), image, QRect(0, 0, image.width(), 1))
+N_COLUMNS = 3
+BUTTONS = {
+    "attention": ("Attention", "Where did the model look?"),
+    "gate": ("Gate", "Did it go by the patch itself, or by the rest of the slide?"),
+    "score": ("Score", "What does each patch look like to it?"),
+    "evidence": ("Evidence", "What spoke for its prediction, and what against?"),
+    "unfamiliar": ("Unfamiliar", "Has it seen tissue like this?"),
+    "disagreement": ("Disagreement", "Where is it unsure?"),
+    "clusters": ("Clusters", "Which tissue looks alike? This needs no model."),
+    "similar": ("Find similar", "Click a patch, and see the tissue like it. This needs no model."),
+    None: ("Tissue only", "No map."),
+}
+BUTTON_STYLE = (
+    "QPushButton { padding: 3px 0 } QPushButton:checked { background: #2f6fd0; color: white }"
+)
+NO_MODEL = (
+    "You can explore without a model. “Clusters” colours the tissue by how it looks, and "
+    "“Find similar” shows what resembles a patch that you click."
+)
+CLICK = "Click a patch on the slide to see the tissue like it."
+WAITING = "The map will appear as the slide is read."
 
 
 class MapSwitcher(QWidget):
-    def __init__(self, slides: OpenSlides) -> None:
+    def __init__(self, slides: OpenSlides, *, explores: bool = False) -> None:
+        """One that `explores` also offers the maps that need no model."""
         super().__init__()
-        self._slides = slides
-        self._names: list[str] = []
-        self.buttons: dict[str | None, QRadioButton] = {}
-        self._group = QButtonGroup(self)
-        self._grid = Slot()
-        self.more = Choice()
-        self.more.activated.connect(self._on_more)
-        self.bar, self.low, self.high, self.sentence = ColourBar(), Text(), Text(), Text()
-        self.high.setAlignment(Qt.AlignmentFlag.AlignRight)
-        legend = column(self.bar, row(self.low, self.high), self.sentence)
-        legend.setSpacing(2)
-        self._legend = holding(legend)
-        self.setLayout(column(Text("Heatmap", bold=True), self._grid, self.more, self._legend))
+        self._slides, self._explores = slides, explores
+        self._offered: list[str | None] = []
+        self._variants: list[str] = []
+        self.buttons = {kind: self._button(kind) for kind in BUTTONS}
+        self._grid = QGridLayout()
+        self._grid.setSpacing(3)
+        for index in range(N_COLUMNS):
+            self._grid.setColumnStretch(index, 1)
+        self.variant, self._variant_label = Choice(), side_label("")
+        self.variant.activated.connect(self._on_variant)
+        self._variant_row = holding(row(self._variant_label, self.variant, stretch=1))
+        self.legend, self.hint = Legend(), Notice()
+        self.setLayout(column(self._grid, self._variant_row, self.legend, self.hint))
         self.hide()
         slides.map_changed.connect(self._refresh)
         self._refresh()
 
+    def _button(self, kind: str | None) -> QPushButton:
+        title, question = BUTTONS[kind]
+        made = button(title, partial(self._on_button, kind))
+        made.setParent(self)
+        made.setCheckable(True)
+        made.setStyleSheet(BUTTON_STYLE)
+        made.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # a click leaves Space to napari
+        made.setToolTip(tooltip(f"{question} ({KEY_OF_KIND[kind] if kind else TISSUE_ONLY})"))
+        return made
+
     def _refresh(self) -> None:
-        maps = None if self._slides.current is None else self._slides.current.maps
-        if maps is None:
+        view = self._slides.current
+        if view is None or not (self._explores or view.maps.stack.names):
             self.hide()
             return
-        if maps.names != self._names:
-            self._offer(maps.names)
-        shown = maps.shown
-        self._group.setExclusive(shown in self.buttons)
-        for name, radio in self.buttons.items():
-            radio.setChecked(name == shown)
-        self.more.setCurrentIndex(max(0, self.more.findData(shown)))
-        self._legend.setVisible(shown is not None)
-        if shown is not None:
-            style = style_of(shown)
-            self.bar.show_colours(maps.layers[shown])
-            self.low.setText(style.low_label)
-            self.high.setText(style.high_label)
-            self.sentence.setText(style.sentence)
+        maps = view.maps
+        self._offer(
+            [*(it for it in maps.kinds if self._explores or it not in LIKENESS_KINDS), None]
+        )
+        for kind, made in self.buttons.items():
+            made.setChecked(kind == (maps.chosen and kind_of(maps.chosen)))
+        self._offer_variants(maps)
+        if maps.shown is not None and maps.layer is not None and not self._slides.look.is_bare:
+            self.legend.explain(maps.stack, maps.shown, maps.layer, self._slides.look.threshold)
+        self.legend.setVisible(maps.shown is not None)
+        if (hint := _hint(maps)) != self.hint.text():
+            self.hint.say(hint)
         self.show()
 
-    def _offer(self, names: list[str]) -> None:
-        self._names = names
-        of_classes = [name for name in names if name.startswith(("score/", "evidence/"))]
-        in_view = ["attention", "gate", "unfamiliar", "disagreement"]
-        in_view += of_classes if len(of_classes) <= MAX_CLASS_BUTTONS else []
-        listed = [name for name in names if name not in in_view]
-        self.more.offer({"More maps…": None} | {style_of(it).title: it for it in listed})
-        self.more.setVisible(bool(listed))
-        grid = QGridLayout()
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setVerticalSpacing(3)
-        self.buttons = {name: self._radio(name) for name in [*names, None] if name not in listed}
-        for index, radio in enumerate(self.buttons.values()):
-            grid.addWidget(radio, *divmod(index, 2))
-        self._grid.hold(holding(grid))
+    def _offer(self, kinds: list[str | None]) -> None:
+        if kinds != self._offered:
+            self._offered = kinds
+            for kind, made in self.buttons.items():
+                self._grid.removeWidget(made)
+                if kind in kinds:
+                    self._grid.addWidget(made, *divmod(kinds.index(kind), N_COLUMNS))
+                made.setVisible(kind in kinds)
 
-    def _radio(self, name: str | None) -> QRadioButton:
-        title = BARE if name is None else style_of(name).title
-        short = self.fontMetrics().elidedText(
-            title, Qt.TextElideMode.ElideMiddle, BUTTON_TEXT_WIDTH_PX
-        )
-        radio = QRadioButton(short.replace("&", "&&"))
-        radio.setToolTip(tooltip(title if name is None else f"{title}. {style_of(name).sentence}"))
-        radio.clicked.connect(lambda: self._slides.show_map(name))
-        self._group.addButton(radio)
-        return radio
+    def _offer_variants(self, maps: MapLayers) -> None:
+        if (names := maps.variants) != self._variants:
+            self._variants = names
+            self.variant.offer({_variant_title(name): name for name in names})
+            self._variant_label.setText("Layer" if "gate" in names else "Class")
+        if maps.shown is not None:
+            self.variant.setCurrentIndex(names.index(maps.shown))
+        self._variant_row.setVisible(len(names) > 1)
 
-    def _on_more(self) -> None:
-        self._slides.show_map(self.more.currentData())
+    def _on_button(self, kind: str | None) -> None:
+        if (view := self._slides.current) is not None:
+            self._slides.show_map(kind and view.maps.name_of(kind))
+
+    def _on_variant(self) -> None:
+        self._slides.show_map(self.variant.currentData())
+
+
+def _variant_title(name: str) -> str:
+    if kind_of(name) == "gate":
+        return "Mean of the layers" if name == "gate" else f"Layer {name.partition('-')[2]}"
+    return name.partition("/")[2]
+
+
+def _hint(maps: MapLayers) -> str:
+    if maps.chosen == "similar" and maps.shown is None:
+        return WAITING if maps.stack.is_awaiting_likeness else CLICK
+    if maps.chosen is not None and maps.shown is None:
+        return WAITING
+    return "" if maps.stack.names or maps.prediction is not None else NO_MODEL

@@ -3,8 +3,9 @@
 from qtpy.QtWidgets import QGridLayout, QProgressBar, QWidget
 
 from napari_reconmil.open_slides import OpenSlides
-from napari_reconmil.widgets.parts import Notice, Slot, Text, column, holding, side_label
+from napari_reconmil.widgets.parts import Notice, Slot, Text, column, holding, row, side_label
 from reconmil_core.maps.prediction import Prediction
+from reconmil_core.maps.what_if import percent
 
 MAX_ROWS = 5
 
@@ -16,7 +17,8 @@ class Outputs(QWidget):
         self._shown: Prediction | None = None
         self.heading, self.rest, self.caveats = Text(bold=True), Text(), Notice()
         self.rows = Slot()
-        self.setLayout(column(self.heading, self.rows, self.rest, self.caveats))
+        top = row(self.heading, side_label("Research use only"), stretch=0)
+        self.setLayout(column(top, self.rows, self.rest, self.caveats))
         self.hide()
         slides.map_changed.connect(self._refresh)
         self._refresh()
@@ -39,10 +41,13 @@ class Outputs(QWidget):
         if shares:
             is_share = prediction.is_tissue_share
             self.heading.say("Share of this slide's tissue" if is_share else "Class probabilities")
-            self.rest.say(f"The other {len(others)}: {_percent(sum(others))}" if others else "")
-        else:
+            self.rest.say(f"The other {len(others)}: {percent(sum(others))}" if others else "")
+        elif "risk" in prediction.outputs:
             self.heading.say(f"Risk: {prediction.outputs['risk']:.2f}")
             self.rest.say("Higher means an earlier event. It ranks slides, and is no probability.")
+        else:
+            self.heading.say("")
+            self.rest.say("")
         self.caveats.say("\n".join(_caveats(prediction)), "warning")
 
 
@@ -60,19 +65,14 @@ def _bars(shares: dict[str, float]) -> QWidget:
         )
         grid.addWidget(Text(name), index, 0)
         grid.addWidget(bar, index, 1)
-        grid.addWidget(side_label(_percent(share)), index, 2)
+        grid.addWidget(side_label(percent(share)), index, 2)
     grid.setColumnStretch(0, 2)
     grid.setColumnStretch(1, 3)
     return holding(grid)
 
 
-def _percent(share: float) -> str:
-    """Never rounded to a certainty."""
-    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
-
-
 def _caveats(prediction: Prediction) -> list[str]:
-    caveats = []
+    caveats = [prediction.shift_warning] if prediction.shift_warning else []
     if not prediction.validated:
         caveats.append("Unvalidated: this model had too few patients to be tested.")
     if count := prediction.n_unreadable:

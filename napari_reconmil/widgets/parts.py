@@ -19,6 +19,7 @@ from qtpy.QtWidgets import (
     QPushButton,
     QScrollArea,
     QSizePolicy,
+    QTabBar,
     QVBoxLayout,
     QWidget,
 )
@@ -187,6 +188,30 @@ class Slot(QWidget):
         self.held.deleteLater()  # it may be sending the signal that led here
         self.held = widget
         widget.show()
+
+
+class Tabs(QWidget):
+    """Unlike Qt's, it is only as tall as the page in view."""
+
+    def __init__(self, pages: Mapping[str, QWidget]) -> None:
+        super().__init__()
+        self._pages = list(pages.values())
+        self.bar = QTabBar()
+        self.bar.setDrawBase(False)
+        self.bar.setUsesScrollButtons(False)
+        ignore_wheel(self.bar)
+        for title in pages:
+            self.bar.addTab(title)
+        self.setLayout(column(self.bar, *self._pages))
+        self.bar.currentChanged.connect(self._show_page)
+        self._show_page(0)
+
+    def turn_to(self, page: QWidget) -> None:
+        self.bar.setCurrentIndex(self._pages.index(page))
+
+    def _show_page(self, index: int) -> None:
+        for page in self._pages:
+            page.setVisible(page is self._pages[index])
 
 
 class Panel(QScrollArea):

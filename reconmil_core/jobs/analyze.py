@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +20,7 @@ from reconmil_core.base.recipe import EncoderRecipe
 from reconmil_core.encoders.resolve import resolve_recipe
 from reconmil_core.jobs.features import Encoding, slide_features
 from reconmil_core.jobs.inputs import PathLike, absolute, is_feature_file
-from reconmil_core.jobs.previews import Previews
+from reconmil_core.jobs.previews import ModelPreviews, Previews
 from reconmil_core.jobs.recall import Recall, chosen_members
 from reconmil_core.maps.prediction import Prediction
 from reconmil_core.models.feature_space import check_features
@@ -57,8 +57,7 @@ def analyze(
             return analysis.predict(path, None, slide_id(path), device, on_progress)
         recall = Recall(slide, analysis.encoding, analysis.model_sha256, analysis.members)
         if (prediction := recall.read(precision_on(device))) is None:
-            # On CUDA reading is the slow part, and passes would decode tiles twice.
-            previews = previews and not device.startswith("cuda")
+            previews = previews and has_previews(device)
             prediction = analysis.predict(
                 path, slide, slide.slide_id, device, on_progress, previews=previews
             )
@@ -78,26 +77,52 @@ def bag_and_model(
 ) -> tuple[FeatureBag, "Ensemble | None"]:
     """For jobs that ask about one source again and again. The bag is shared: do not change it."""
     path, device = absolute(source), list_devices(device)[0]
-    analysis, encoding = None, None
-    if model is not None:
-        analysis = plan_analysis([path], absolute(model), encoder, slide_mpp, False, members)
-        encoding = analysis.encoding
-    elif not is_feature_file(path):
-        encoding = Encoding(resolve_recipe(encoder or DEFAULT_ENCODER), slide_mpp)
-    with nullcontext() if encoding is None else encoding.open(path) as slide:
-        bag = remembered_bag(path, slide, encoding, device, on_progress)
-    if analysis is None:
-        return bag, None
+    if model is None:
+        return source_bag(path, None, encoder, slide_mpp, device, on_progress), None
+    analysis = plan_analysis([path], absolute(model), encoder, slide_mpp, False, members)
+    with analysis.open(path) as slide:
+        bag = remembered_bag(path, slide, analysis.encoding, device, on_progress)
     check_features(path, bag, analysis.card)
     on_progress(Progress("Loading the model", open_ended=True))
     return bag, analysis.load(device)
+
+
+def source_bag(
+    path: Path,
+    model: Path | None,
+    encoder: str | None,
+    slide_mpp: float | None,
+    device: str,
+    on_progress: OnProgress,
+    previews: Previews | None = None,
+) -> FeatureBag:
+    """A slide's or a feature file's shared bag. A `model` only names the encoder."""
+    if is_feature_file(path):
+        return remembered_bag(path, None, None, device, on_progress)
+    if model is None:
+        recipe = resolve_recipe(encoder or DEFAULT_ENCODER)
+    else:
+        recipe = recipe_for_model(model, read_card(model), encoder, False)
+    encoding = Encoding(recipe, slide_mpp)
+    with encoding.open(path) as slide:
+        return remembered_bag(path, slide, encoding, device, on_progress, previews)
+
+
+def has_previews(device: str) -> bool:
+    """On CUDA reading is the slow part, and passes would decode tiles twice."""
+    return not device.startswith("cuda")
 
 
 _last_bag: dict[tuple[object, ...], FeatureBag] = {}  # at most one
 
 
 def remembered_bag(
-    path: Path, slide: Slide | None, encoding: Encoding | None, device: str, on_progress: OnProgress
+    path: Path,
+    slide: Slide | None,
+    encoding: Encoding | None,
+    device: str,
+    on_progress: OnProgress,
+    previews: Previews | None = None,
 ) -> FeatureBag:
     try:
         stat = path.stat()
@@ -110,7 +135,7 @@ def remembered_bag(
         if slide is None or encoding is None:
             _last_bag[key] = read_bag(path)
         else:
-            _last_bag[key] = slide_features(slide, encoding, device, on_progress)
+            _last_bag[key] = slide_features(slide, encoding, device, on_progress, None, previews)
     return _last_bag[key]
 
 
@@ -160,7 +185,7 @@ class Analysis:
         upcoming: Path | None = None,
         previews: bool = False,
     ) -> Prediction:
-        early = Previews(source, slide_id, lambda: self.load(device)) if previews else None
+        early = ModelPreviews(source, slide_id, lambda: self.load(device)) if previews else None
         if slide is None or self.encoding is None:
             bag = read_bag(source)
         else:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reconmil_core.bags.growing import GrowingBag
 from reconmil_core.base.errors import FeatureFileError
+from reconmil_core.maps.likeness import Likeness
 from reconmil_core.maps.prediction import Prediction
 from reconmil_core.models.feature_space import check_features
 from reconmil_core.slides.geometry import PatchGrid
@@ -20,7 +21,26 @@ if TYPE_CHECKING:
 _background = ThreadPoolExecutor(1, "load-model")
 
 
-class Previews:
+class Previews(Protocol):
+    is_due: bool  # set by the encoding, after each pass
+
+    def take(self, growing: GrowingBag) -> object | None:
+        """Asked after every batch; a result goes out as `Progress.preview`."""
+
+
+class LikenessPreviews:
+    def __init__(self, slide_id: str) -> None:
+        self.is_due = False
+        self._slide_id = slide_id
+
+    def take(self, growing: GrowingBag) -> Likeness | None:
+        if not self.is_due:
+            return None
+        self.is_due = False
+        return Likeness.of(self._slide_id, growing.grid, growing.provisional().features)
+
+
+class ModelPreviews:
     """Encoding never waits for the model: a preview that is due comes once the model is there."""
 
     def __init__(self, source: Path, slide_id: str, load: Callable[[], "Ensemble"]) -> None:

@@ -8,6 +8,8 @@ from scipy import ndimage
 
 from reconmil_core.slides.geometry import Box, PatchGrid
 
+MAX_HOTSPOTS = 8
+
 
 @dataclass(frozen=True)
 class Hotspot:

@@ -1,15 +1,47 @@
 """Which patches look alike, from their features alone. N patches, D features, K clusters."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
+
+from reconmil_core.maps.prediction import Prediction
+from reconmil_core.maps.scales import CLUSTER_LIMITS, N_CLUSTERS, SIMILAR_LIMITS
+from reconmil_core.slides.geometry import PatchGrid
 
 SAMPLED_PATCHES = 3000
 N_COMPONENTS = 32
 N_POWER_STEPS = 3
 N_STARTS = 8
+N_CANDIDATES = 16  # for each new centre; with one, a large group is often split and two joined
 N_STEPS = 25
 SLAB_ROWS = 1024
 LOWEST_RELATIVE_STD = 0.1  # a nearly constant feature is not blown up to the size of the others
+
+
+@dataclass(frozen=True, eq=False)
+class Likeness:
+    """Small enough to hand to a viewer, which can then answer each click by itself."""
+
+    slide_id: str
+    grid: PatchGrid
+    points: NDArray[np.float32]  # from `embed`
+    clusters: NDArray[np.float32]  # (N,); 1 is the largest
+
+    @classmethod
+    def of(cls, slide_id: str, grid: PatchGrid, features: NDArray[np.floating]) -> "Likeness":
+        points = embed(features)
+        return cls(slide_id, grid, points, (cluster(points, N_CLUSTERS) + 1).astype(np.float32))
+
+    def maps(self, patch: int | None = None) -> Prediction:
+        """The map "clusters" and, given a patch's row, "similar"."""
+        maps = {"clusters": self.clusters}
+        if patch is not None:
+            maps["similar"] = self.points @ self.points[patch]
+        limits = {"clusters": CLUSTER_LIMITS, "similar": SIMILAR_LIMITS}
+        return Prediction(
+            slide_id=self.slide_id, outputs={}, maps=maps, limits=limits, grid=self.grid
+        )
 
 
 def main_directions(centred: NDArray, n_directions: int) -> NDArray:
@@ -49,7 +81,9 @@ def _k_means(points: NDArray, n_clusters: int, rng: np.random.Generator) -> NDAr
     centres = points[rng.integers(len(points), size=1)]
     for _ in range(n_clusters - 1):  # k-means++: far points are likelier, so small groups start too
         gaps = np.maximum(1 - (points @ centres.T).max(axis=1), 1e-9).astype(float)
-        centres = np.vstack([centres, points[rng.choice(len(points), p=gaps / gaps.sum())]])
+        candidates = points[rng.choice(len(points), N_CANDIDATES, p=gaps / gaps.sum())]
+        left = np.minimum(gaps[:, None], 1 - points @ candidates.T).sum(axis=0)
+        centres = np.vstack([centres, candidates[left.argmin()]])
     for _ in range(N_STEPS):
         members = (points @ centres.T).argmax(axis=1) == np.arange(len(centres))[:, None]  # (K, N)
         totals = members.astype(points.dtype) @ points

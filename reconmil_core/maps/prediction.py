@@ -36,6 +36,11 @@ def is_gate(name: str) -> bool:
     return re.fullmatch(r"gate(-[0-9]+)?", name) is not None
 
 
+def kind_of(name: str) -> str:
+    """A map's name without its class or layer."""
+    return "gate" if is_gate(name) else name.partition("/")[0]
+
+
 def shown_values(name: str, values: NDArray[np.float32]) -> NDArray[np.float32]:
     if name == "attention":
         return np.log(np.maximum(values * len(values), np.finfo(np.float32).tiny))

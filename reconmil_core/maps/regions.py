@@ -19,6 +19,11 @@ class Outlines:
     total_mm2: float | None
 
 
+def area_in_words(area_mm2: float) -> str:
+    """Two figures: a patch more or less would change a third."""
+    return f"{area_mm2:,.0f} mm²" if area_mm2 >= 9.95 else f"{area_mm2:#.2g} mm²"
+
+
 def hot_regions(
     prediction: Prediction, name: str, threshold: float, *, at_most: int | None = None
 ) -> list[shapely.Polygon]:

@@ -1,5 +1,6 @@
 """What each map is called, what it means and how it is coloured, in the viewer and every export."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reconmil_core.base.errors import UsageError
-from reconmil_core.maps.prediction import is_gate
+from reconmil_core.maps.prediction import is_gate, kind_of
 
 N_COLOURS = 256
 NO_TISSUE_RGBA = (255, 255, 255, 0)  # white, for readers that drop alpha
@@ -69,6 +70,7 @@ _CLUSTER_RGB = [
 ]
 _CLUSTER_RGBA = tuple((r / 255, g / 255, b / 255, 0.75) for r, g, b in _CLUSTER_RGB)
 N_CLUSTERS = len(_CLUSTER_RGB)
+SIMILAR_LIMITS = (0.2, 0.8)
 CLUSTER_LIMITS = (0.5, N_CLUSTERS + 0.5)  # each number is in the middle of its colour's band
 
 _PLAIN_STYLES = {
@@ -172,6 +174,21 @@ def hot_threshold(limits: tuple[float, float]) -> float:
     """Halfway from transparent to the hottest colour."""
     low, high = limits
     return (max(low, 0) + high) / 2
+
+
+def neutral_value(name: str, limits: tuple[float, float]) -> float:
+    """Where a map is transparent: at the low end of its scale, or else in the middle."""
+    return limits[0] if style_of(name).colours[0, 3] == 0 else sum(limits) / 2
+
+
+def in_words(name: str, shown: float) -> str:
+    """A shown value as a reader would want it: attention as a multiple of an even share."""
+    kind = kind_of(name)
+    if kind == "attention":
+        times = math.exp(min(shown, 100))
+        return f"{times:,.0f}×" if times >= 10 else f"{times:.2g}×" if times >= 0.01 else "<0.01×"
+    formats = {"score": "{:+.2f}", "evidence": "{:+.2f}", "unfamiliar": "{:.1f}×"}
+    return (formats | {"clusters": "{:.0f}"}).get(kind, "{:.2f}").format(shown)
 
 
 def colourise(

@@ -4,15 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reconmil_core.base.errors import FeatureFileError
-from reconmil_core.maps.hotspots import Hotspot, find_hotspots
+from reconmil_core.maps.hotspots import MAX_HOTSPOTS, Hotspot, find_hotspots
 from reconmil_core.maps.lookup import PatchLookup
 from reconmil_core.maps.prediction import Prediction
-from reconmil_core.maps.regions import Outlines, outline
 from reconmil_core.maps.scales import hot_threshold, style_of
 
 
 class MapView:
-    """Values and thresholds are in shown units. `smoothing` counts passes: 0 is off."""
+    """Values are in shown units. `smoothing` counts passes: 0 is off."""
 
     def __init__(self, prediction: Prediction) -> None:
         if prediction.grid is None:
@@ -33,20 +32,21 @@ class MapView:
             return {}
         return {name: float(values[patch]) for name, values in self._shown.items()}
 
+    def values(self, name: str, *, smoothing: int = 0) -> NDArray[np.float32]:
+        """(N,)"""
+        return self._lookup.smooth(self._shown[name], smoothing)
+
     def raster(self, name: str, *, smoothing: int = 0) -> NDArray[np.float32]:
         """An image of the grid's cells, NaN off the tissue."""
         if style_of(name).categories:  # the mean of two clusters is not a third
             return np.append(self._shown[name], np.float32("nan"))[self._lookup.owners]
-        return self.grid.raster(self._lookup.smooth(self._shown[name], smoothing))
+        return self.grid.raster(self.values(name, smoothing=smoothing))
 
-    def outlines(
-        self, name: str, threshold: float, *, smoothing: int = 0, at_most: int = 200
-    ) -> Outlines:
-        return outline(self.grid, self.raster(name, smoothing=smoothing), threshold, at_most)
-
-    def hotspots(self, name: str, *, smoothing: int = 0, at_most: int = 8) -> list[Hotspot]:
+    def hotspots(
+        self, name: str, *, smoothing: int = 0, at_most: int = MAX_HOTSPOTS
+    ) -> list[Hotspot]:
         """The model's colour range decides what is hot, so a quiet slide has none."""
-        values = self._lookup.smooth(self._shown[name], smoothing)
+        values = self.values(name, smoothing=smoothing)
         return find_hotspots(
             self.grid, values, hot_threshold(self.prediction.limits[name]), at_most
         )

@@ -21,6 +21,7 @@ from reconmil_core.encoders import encode
 from reconmil_core.jobs import features, previews, refine
 from reconmil_core.jobs.analyze import analyze, bag_and_model
 from reconmil_core.jobs.encoding import Encoding
+from reconmil_core.jobs.explore import explore
 from reconmil_core.jobs.recall import cached_prediction
 from reconmil_core.jobs.tissue import inspect_tissue
 from reconmil_core.models.architectures import build_network
@@ -125,9 +126,20 @@ def test_previews_cover_the_tissue_and_leave_the_result_alone(slide, options):
         assert not preview.outputs
         assert preview.maps.keys() == final.maps.keys()
         np.testing.assert_array_equal(preview.grid.coords_xy_px, final.grid.coords_xy_px)
-    errors = [np.abs(preview.maps["gate"] - final.maps["gate"]).mean() for _, preview in seen]
-    assert errors[-1] < errors[0]
+    for done, preview in seen:  # this map depends on a patch's own features alone
+        is_final = np.isclose(preview.maps["unfamiliar"], final.maps["unfamiliar"], rtol=1e-5)
+        assert done <= is_final.sum() < N_PATCHES / 2
     assert_same(final, from_scratch(slide, options))
+
+
+def test_exploring_has_previews_that_leave_the_result_alone(slide, options):
+    reports = []
+    final = explore(slide, **options, previews=True, on_progress=reports.append)
+    seen = [progress.preview for progress in reports if progress.preview is not None]
+    assert [len(preview.clusters) for preview in seen] == [N_PATCHES] * 3
+    shutil.rmtree(slide.parent / "cache")
+    copy = shutil.copy(slide, slide.with_name("copy.svs"))  # or the last bag would be remembered
+    np.testing.assert_array_equal(final.points, explore(copy, **options).points)
 
 
 def test_passes_judge_damage_by_the_whole_slide(slide, options):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from reconmil_core.base.errors import FeatureFileError
+from reconmil_core.maps.regions import outline
 from reconmil_core.maps.scales import CLUSTER_LIMITS
 from reconmil_core.maps.view import MapView
 from reconmil_core.slides.geometry import Box, PatchGrid
@@ -64,17 +65,21 @@ def test_overlapping_patches_are_smoothed_evenly_in_all_directions():
     np.testing.assert_allclose(smooth, smooth[::-1, ::-1])
 
 
+def outlines(view, threshold, smoothing=0, at_most=None):
+    return outline(view.grid, view.raster(SCORE, smoothing=smoothing), threshold, at_most)
+
+
 def test_outlines_have_areas_and_count_what_is_left_out():
     heat = np.zeros((8, 10))
     heat[:3, :4], heat[6, 7] = 0.9, 1
     view = view_of(heat, side_px=200)  # 0.01 mm² a patch
-    assert view.outlines(SCORE, 1.5).areas_mm2 == pytest.approx([0.01, 0.12])
-    first = view.outlines(SCORE, 1.5, at_most=1)
+    assert outlines(view, 1.5).areas_mm2 == pytest.approx([0.01, 0.12])
+    first = outlines(view, 1.5, at_most=1)
     assert (len(first.polygons), first.n_regions, first.total_mm2) == (1, 2, pytest.approx(0.13))
-    (smooth,) = view.outlines(SCORE, 1.5, smoothing=1).polygons
+    (smooth,) = outlines(view, 1.5, smoothing=1).polygons
     assert smooth.bounds == (0, 0, 800, 600)
-    assert view.outlines(SCORE, 4).total_mm2 == 0
-    assert view_of(heat, um_per_px=None).outlines(SCORE, 1.5).areas_mm2 is None
+    assert outlines(view, 4).total_mm2 == 0
+    assert outlines(view_of(heat, um_per_px=None), 1.5).areas_mm2 is None
 
 
 def test_hotspots_are_separate_and_strongest_first():

@@ -37,8 +37,12 @@ class Desk:
         self.analyze, self.train, *_ = viewer.window.dock_widgets.values()
 
     def clear(self):
+        from napari_reconmil.look import FIRST_OPACITY
+
         self.viewer.layers.clear()
         self.analyze.model.field.choose(None)
+        self.session.side_by_side.turn(False)
+        self.slides.look.change(opacity=FIRST_OPACITY, threshold=0, smoothing=0, has_outlines=False)
         if self.session.training.job is not None:
             self.train.bar.stop_button.click()
         pause()
@@ -54,7 +58,7 @@ class Desk:
         self.wait_for_jobs()
 
     def wait_for_jobs(self):
-        wait_until(lambda: self.session.jobs.is_idle)
+        wait_until(lambda: self.session.jobs.is_idle and self.session.recall.is_idle)
 
     def visible(self):
         return {layer.name for layer in self.viewer.layers if layer.visible}
@@ -71,19 +75,29 @@ class Desk:
         pause()
         return self.viewer.screenshot(flash=False)[..., :3].astype(int)
 
+    @property
+    def canvas(self):
+        return self.viewer.window._qt_viewer.canvas.native
+
+    def on_screen(self, xy_px):
+        """Level-0 points as the canvas's."""
+        from qtpy.QtCore import QPoint
+
+        camera = self.viewer.scene.camera
+        xy_um = (np.array(xy_px) - 0.5) * self.slides.current.um_per_px
+        middle = np.array([self.canvas.width(), self.canvas.height()]) / 2
+        points = np.rint(middle + (xy_um - camera.center[:0:-1]) * camera.zoom).astype(int)
+        return [QPoint(*point) for point in points.tolist()]
+
     def outline(self, name, outline_xy_px):
         """Click a name in the Train panel, and drag the mouse along an outline."""
-        from qtpy.QtCore import QPoint, Qt
+        from qtpy.QtCore import Qt
         from qtpy.QtTest import QTest
 
         if not self.train.regions.buttons[name].isChecked():
             self.train.regions.buttons[name].click()
         pause()
-        camera, canvas = self.viewer.scene.camera, self.viewer.window._qt_viewer.canvas.native
-        xy_um = (np.array(outline_xy_px) - 0.5) * self.slides.current.um_per_px
-        middle = np.array([canvas.width(), canvas.height()]) / 2
-        on_screen = np.rint(middle + (xy_um - camera.center[:0:-1]) * camera.zoom).astype(int)
-        points = [QPoint(*point) for point in on_screen.tolist()]
+        canvas, points = self.canvas, self.on_screen(outline_xy_px)
         QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=points[0])
         for point in points:
             QTest.mouseMove(canvas, point)

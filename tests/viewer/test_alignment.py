@@ -23,8 +23,7 @@ def analyze(desk, path, prediction):
     desk.run()
     desk.viewer.theme = "light"  # a black canvas would pass for the marker
     desk.viewer.canvas.overlays.scale_bar.visible = False
-    for layer in view.maps.layers.values():
-        layer.colorbar.visible = False
+    desk.analyze.display.opacity.setValue(100)
     return view
 
 

@@ -36,24 +36,23 @@ def start(desk):
     wait_until(lambda: " left" in desk.analyze.run_bar.status.text())
 
 
-def test_run_gives_probabilities_and_both_maps_with_their_legends(desk, slide):
+def test_run_gives_probabilities_and_maps_with_their_legends(desk, slide):
     desk.open(slide("a", PREDICTION))
     desk.run()
     assert texts(desk.analyze.outputs) == [
-        *("Class probabilities", "tumour", "66.7%", "normal", "33.3%")
+        *("Class probabilities", "Research use only", "tumour", "66.7%", "normal", "33.3%")
     ]
-    assert {layer.name for layer in desk.viewer.layers} == {"a", "Attention", "Gate"}
     assert desk.visible() == {"a", "Attention"}
     assert {str(unit) for layer in desk.viewer.layers for unit in layer.units} == {"micrometer"}
 
     switcher = desk.analyze.switcher
     switcher.buttons["gate"].click()
     assert desk.visible() == {"a", "Gate"}
-    assert (switcher.low.text(), switcher.high.text()) == ("global", "local")
-    low, middle, high = switcher.bar.rgba[[0, 128, -1]].astype(int)
+    assert texts(switcher.legend)[:2] == ["global (0.30)", "local (0.70)"]
+    low, middle, high = switcher.legend.bar.rgba[[0, 128, -1]].astype(int)
     assert low[2] > low[0] and high[0] > high[2] and middle[3] < 5
 
-    switcher.buttons["evidence/tumour"].click()
+    switcher.buttons["evidence"].click()
     layer = desk.viewer.layers["Evidence: tumour"]
     np.testing.assert_allclose(layer.data.ravel(), 6 * PREDICTION.maps["evidence/tumour"], 1e-6)
     assert list(layer.contrast_limits) == [-10, 10]
@@ -63,9 +62,13 @@ def test_the_switcher_follows_the_layer_list(desk, slide):
     desk.open(slide("a", PREDICTION))
     desk.run()
     buttons = desk.analyze.switcher.buttons
-    desk.viewer.layers["Gate"].visible = True
-    assert desk.visible() == {"a", "Gate"} and buttons["gate"].isChecked()
-    desk.viewer.layers.remove("Gate")
+    desk.viewer.layers["Attention"].visible = False
+    assert buttons[None].isChecked() and not buttons["attention"].isChecked()
+    desk.viewer.layers["Attention"].visible = True
+    assert buttons["attention"].isChecked()
+    desk.viewer.layers["Attention"].opacity = 0.4
+    assert desk.analyze.display.opacity.value() == 40
+    desk.viewer.layers.remove("Attention")
     wait_until(buttons[None].isChecked)
     buttons["gate"].click()
     assert desk.visible() == {"a", "Gate"}
@@ -113,8 +116,8 @@ def test_a_result_waits_for_its_own_slide(desk, slide):
     assert desk.visible() == {"a", "Attention"} and "66.7%" in texts(desk.analyze.outputs)
     desk.viewer.layers["b"].visible = True
     assert desk.visible() == {"b"} and desk.analyze.outputs.isHidden()
-    desk.viewer.layers["Gate"].visible = True
-    assert desk.visible() == {"a", "Gate"}
+    desk.viewer.layers["Attention"].visible = True
+    assert desk.visible() == {"a", "Attention"}
 
 
 @pytest.mark.parametrize("is_answered", [False, True])
@@ -135,10 +138,10 @@ def test_deleting_the_slide_ends_its_job(desk, slide, is_answered):
 def test_maps_go_with_their_slide_even_if_some_are_selected(desk, slide):
     desk.open(slide("a", PREDICTION))
     desk.run()
-    desk.viewer.layers.selection = {desk.viewer.layers["a"], desk.viewer.layers["Gate"]}
+    desk.viewer.layers.selection = {desk.viewer.layers["a"], desk.viewer.layers["Attention"]}
     desk.viewer.layers.remove_selected()
-    wait_until(lambda: not desk.viewer.layers)
-    assert desk.analyze.switcher.isHidden()
+    wait_until(desk.analyze.switcher.isHidden)
+    assert not desk.viewer.layers
 
 
 def test_another_model_drops_the_result_and_the_job(desk, slide, tmp_path):
@@ -167,7 +170,7 @@ def test_a_missing_pixel_size_is_asked_for_and_rescales_the_slide(desk, slide):
     desk.run()
     assert asked(path)["slide_mpp"] == 0.25 and not picker.question.text()
     assert (tuple(layer.scale), str(layer.units[0])) == ((0.25, 0.25), "micrometer")
-    centre_of_first_patch = desk.viewer.layers["Gate"].data_to_world((0, 0))
+    centre_of_first_patch = desk.viewer.layers["Attention"].data_to_world((0, 0))
     assert layer.world_to_data(centre_of_first_patch) == pytest.approx((127.5, 127.5))
 
     desk.open(slide("unscaled", um_per_px=None))
@@ -206,6 +209,7 @@ def test_bad_files_give_a_message(desk, tmp_path):
         ({"classes": ("risk",)}, "Risk: 0.25"),
         ({"is_tissue_share": True}, "Share of this slide's tissue"),
         ({"validated": False}, "Unvalidated"),
+        ({"shift_warning": "It is unlike the cohort."}, "It is unlike the cohort."),
         ({"n_unreadable": 1200}, "damaged there: 1,200"),
         ({"outputs": {"p_normal": 1e-9, "p_tumour": 1.0}}, ">99.9%"),
     ],
@@ -222,7 +226,8 @@ def test_thirty_long_class_names_fit_the_panel(desk, slide):
     desk.analyze.parent().raise_()
     desk.run()
     assert "The other 25: 69.9%" in texts(desk.analyze.outputs)
-    desk.analyze.switcher.more.pick(f"score/{classes[17]}")
+    desk.analyze.switcher.buttons["score"].click()
+    desk.analyze.switcher.variant.pick(f"score/{classes[17]}")
     assert desk.visible() == {"a", f"Score: {classes[17]}"}
     pause()
     assert desk.analyze.widget().width() <= desk.analyze.viewport().width() < 400

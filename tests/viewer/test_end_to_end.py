@@ -23,6 +23,7 @@ from tests.viewer.driving import Desk
 slide, model, out = map(Path, sys.argv[1:])
 desk = Desk(open_viewer(slide, model, run=True))
 desk.wait_for_jobs()
+desk.analyze.switcher.buttons["gate"].click()
 dialog = desk.analyze.ask_export()
 dialog.out.choose(out)
 dialog.formats.geojson.value = True

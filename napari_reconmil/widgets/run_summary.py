@@ -10,6 +10,7 @@ from napari_reconmil.widgets.parts import Notice, Text, button, column, holding,
 
 class RunSummary(QWidget):
     use_requested = Signal(object)  # the model's path
+    review_requested = Signal(object)  # the run's folder
 
     def __init__(self, training: Training) -> None:
         super().__init__()
@@ -18,8 +19,9 @@ class RunSummary(QWidget):
         self.curves, self.notice = Curves(training), Notice()
         self.use_button = button("Use this model", self._use)
         self.report_button = button("Open the report", self._open_report)
+        self.review_button = button("Review its slides", self._review)
         # For the panel to place where they need no scrolling to.
-        self.buttons = holding(row(self.use_button, self.report_button))
+        self.buttons = holding(column(row(self.use_button, self.report_button), self.review_button))
         self.setLayout(column(self.heading, self.summary, self.curves, self.notice, self.saved))
         self.hide()
         training.changed.connect(self._refresh)
@@ -35,12 +37,17 @@ class RunSummary(QWidget):
             self.notice.error(training.error)
         else:
             self.notice.say("" if result is None else "\n".join(result.warnings), "warning")
+        self.review_button.setVisible(result is not None and not result.stopped)
         self.heading.setText(_state(training))
         self.show()
 
     def _use(self) -> None:
         if self._training.result is not None:
             self.use_requested.emit(self._training.result.model)
+
+    def _review(self) -> None:
+        if self._training.result is not None:
+            self.review_requested.emit(self._training.result.out)
 
     def _open_report(self) -> None:
         if self._training.result is not None:

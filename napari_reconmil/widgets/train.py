@@ -3,14 +3,17 @@
 from pathlib import Path
 
 from napari import Viewer
-from qtpy.QtWidgets import QApplication, QSizePolicy, QTabBar, QWidget
+from qtpy.QtWidgets import QSizePolicy, QTabBar, QWidget
 
+from napari_reconmil.comparing import Comparing
 from napari_reconmil.job_queue import Job
-from napari_reconmil.launch import PLUGIN
+from napari_reconmil.launch import PLUGIN, review_folder
 from napari_reconmil.places import regions_path
 from napari_reconmil.session import Session
 from napari_reconmil.widgets.cohort_check import CohortCheck
 from napari_reconmil.widgets.cohort_page import CohortPage
+from napari_reconmil.widgets.command_line import CommandLine
+from napari_reconmil.widgets.compare_dialog import CompareDialog
 from napari_reconmil.widgets.job_bar import JobBar
 from napari_reconmil.widgets.map_switcher import MapSwitcher
 from napari_reconmil.widgets.outputs import Outputs
@@ -18,16 +21,14 @@ from napari_reconmil.widgets.parts import (
     SPACING_PX,
     Notice,
     Panel,
-    Text,
     button,
     column,
-    folded,
     holding,
+    row,
 )
 from napari_reconmil.widgets.regions_page import RegionsPage
 from napari_reconmil.widgets.run_summary import RunSummary
 from napari_reconmil.widgets.train_settings import TrainSettings
-from reconmil_core.base.errors import ReconMILError
 from reconmil_core.base.requests import TrainRequest
 from reconmil_core.cohorts.cohort import Cohort
 
@@ -46,20 +47,24 @@ class TrainWidget(QWidget):
         self.regions, self.cohort = RegionsPage(session.slides), CohortPage()
         self.settings, self.summary = TrainSettings(), RunSummary(session.training)
         self.check = CohortCheck(session, self._cohort_request)
-        self.command = Text()
+        self.command = CommandLine(self._shown_request)
+        self._comparing = Comparing.of(session)
+        self.comparison: CompareDialog | None = None  # made when it is first opened
         self._map = holding(column(Outputs(session.slides), MapSwitcher(session.slides)))
-        command = column(self.command, button("Copy", self._copy_command))
         self.panel = Panel(
             *(self.regions, self.cohort, self.check, self.settings, self._map, self.summary),
-            folded("The same on the command line", command),
+            self.command,
         )
         self.train_button = button("Train", self.train, primary=True)
+        self.compare_button = button("Compare architectures…", self._open_comparison)
         self.resume_button = button("Resume", session.training.resume, primary=True)
         self.notice = Notice()
         self.bar, self._map_bar = JobBar(session.jobs, "Stop"), JobBar(session.jobs)
+        self._compare_bar = JobBar(session.jobs, "Stop")
         footer = column(
-            *(self.notice, self.bar, self._map_bar, self.check.verdict),
-            *(self.train_button, self.resume_button, self.summary.buttons),
+            *(self.notice, self.bar, self._compare_bar, self._map_bar, self.check.verdict),
+            row(self.train_button, self.compare_button, stretch=0),
+            *(self.resume_button, self.summary.buttons),
         )
         footer.setContentsMargins(SPACING_PX, 0, SPACING_PX, SPACING_PX)
         layout = column(self.tabs, self.panel, footer)
@@ -71,11 +76,14 @@ class TrainWidget(QWidget):
             part.changed.connect(self._on_settings)
         self.check.checked.connect(self._offer_region_names)
         self.summary.use_requested.connect(self._use_model)
+        self.summary.review_requested.connect(self._review)
         session.slides.regions_changed.connect(self._show_command)
+        self._comparing.changed.connect(self._follow_comparison)
         session.training.changed.connect(self._on_training)
         session.analysis_started.connect(self._follow_analysis)
         session.model_changed.connect(self._show_parts)
         self._on_training()
+        self._follow_comparison()
         session.jobs.warm_up()
 
     def train(self) -> None:
@@ -130,19 +138,34 @@ class TrainWidget(QWidget):
         is_in_use = result is not None and model is not None and model.path == result.model
         self._map.setVisible(tab == RESULT and is_in_use)
         self.train_button.setVisible(tab != RESULT and training.job is None)
+        self.compare_button.setVisible(tab == COHORT)
         self.resume_button.setVisible(tab == RESULT and training.can_resume)
 
-    def _show_command(self) -> None:
+    def _shown_request(self) -> TrainRequest:
         last = self.session.training.request
-        try:
-            request = last if last and self.tabs.currentIndex() == RESULT else self._request()
-            self.command.setText(request.command_line())
-        except ReconMILError as error:
-            self.command.setText(f"# {error}")
+        return last if last and self.tabs.currentIndex() == RESULT else self._request()
 
-    def _copy_command(self) -> None:
-        if (clipboard := QApplication.clipboard()) is not None:
-            clipboard.setText(self.command.text())
+    def _show_command(self) -> None:
+        self.command.refresh()
+        if self.comparison is not None:
+            self.comparison.command.refresh()
+
+    def _open_comparison(self) -> None:
+        if self.comparison is None:
+            self.comparison = CompareDialog(self, self.session, self._shared_request)
+            self.comparison.use_requested.connect(self._use_model)
+        self.comparison.show()
+        self.comparison.raise_()
+
+    def _shared_request(self, out: Path) -> TrainRequest:
+        return self.settings.request(self.cohort.request(), out)
+
+    def _follow_comparison(self) -> None:
+        if self._comparing.job is not None:
+            self._compare_bar.follow(self._comparing.job)
+
+    def _review(self, run: Path) -> None:
+        review_folder(self.session.viewer, run)
 
     def _offer_region_names(self, cohort: Cohort, names: list[str]) -> None:
         has_table = self.cohort.table.table.path is not None

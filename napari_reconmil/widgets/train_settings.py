@@ -4,7 +4,7 @@ from pathlib import Path
 
 from magicgui.widgets import CheckBox, ComboBox, Container, SpinBox
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QCheckBox, QLabel, QWidget
+from qtpy.QtWidgets import QCheckBox, QComboBox, QLabel, QWidget
 
 from napari_reconmil.places import fresh_folder, unused
 from napari_reconmil.widgets.model_picker import MODEL_FILTER
@@ -18,6 +18,7 @@ from napari_reconmil.widgets.parts import (
     ignore_wheel,
     tooltip,
 )
+from reconmil_core.base.architectures import TITLES
 from reconmil_core.base.catalogue import CATALOGUE
 from reconmil_core.base.errors import UsageError
 from reconmil_core.base.requests import CohortRequest, TrainRequest
@@ -60,12 +61,14 @@ class TrainSettings(QWidget):
             raise UsageError("Choose the folder to save in.")
         return self.out.path.absolute()
 
-    def request(self, cohort: CohortRequest) -> TrainRequest:
+    def request(self, cohort: CohortRequest, out: Path | None = None) -> TrainRequest:
         options = self.advanced.asdict()
         options["encoder"] = options["encoder"] or None
+        if self.parent_model.path is not None:
+            del options["arch"]  # a model that is fine-tuned keeps its own
         return TrainRequest(
             cohort=cohort,
-            out=self.require_out(),
+            out=out or self.require_out(),
             splits=self.splits.path,
             parent=self.parent_model.path,
             head_only=self.parent_model.path is not None and self.head_only.isChecked(),
@@ -75,6 +78,7 @@ class TrainSettings(QWidget):
 
     def _on_parent(self) -> None:
         self._form.setRowVisible(self.head_only, self.parent_model.path is not None)
+        self.advanced.arch.enabled = self.parent_model.path is None
         self.changed.emit()
 
     def _on_out(self) -> None:
@@ -93,8 +97,15 @@ def _advanced() -> Container:
         return SpinBox(name=name, label=label, value=value, min=lowest, max=highest, tooltip=tip)
 
     encoders = [("default", ""), *((entry.title, name) for name, entry in CATALOGUE.items())]
+    archs = [(title, name) for name, title in TITLES.items()]
+    arch = ComboBox(name="arch", label="Architecture", choices=archs, value=TrainRequest.arch)
+    # Or the longest title would widen the panel.
+    arch.native.setSizeAdjustPolicy(
+        QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+    )
     container = Container(
         widgets=[
+            arch,
             ComboBox(name="encoder", label="Encoder", choices=encoders),
             whole("folds", "Folds", 2, 100, "Each patient is tested in one of them."),
             CheckBox(name="group_by_site", text="Keep each site in one fold"),

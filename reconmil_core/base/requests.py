@@ -17,6 +17,7 @@ from reconmil_core.base.architectures import (
 )
 from reconmil_core.base.errors import UsageError
 
+MOST_SEED_DIGITS = 10
 # Each has ReconMIL, since that is what the others are compared with.
 ARCH_GROUPS = {
     "baselines": (DEFAULT_ARCH, *BASELINES),
@@ -117,11 +118,6 @@ class CompareRequest:
             raise UsageError(
                 f"--archs names {unknown}. Choose among: {', '.join([*TITLES, *ARCH_GROUPS])}."
             )
-        seeds = _listed(self.seeds)
-        if not seeds or not all(seed.isdecimal() for seed in seeds):
-            raise UsageError(
-                f"--seeds is {','.join(seeds) or 'empty'}. Give whole numbers, as in 0,1,2."
-            )
         if self.shared.parent is not None:
             raise UsageError(
                 "A comparison trains every architecture anew, and a model to fine-tune has its "
@@ -130,7 +126,7 @@ class CompareRequest:
         if self.shared.cohort.table is None:
             raise UsageError("A comparison scores slides against their labels. Give a table.")
         object.__setattr__(self, "archs", tuple(dict.fromkeys(archs)))
-        object.__setattr__(self, "seeds", tuple(dict.fromkeys(map(int, seeds))))
+        object.__setattr__(self, "seeds", parse_seeds(self.seeds))
         plain = replace(self.shared, arch=TrainRequest.arch, seed=TrainRequest.seed)
         object.__setattr__(self, "shared", plain)
 
@@ -147,6 +143,16 @@ class CompareRequest:
         if self.seeds != CompareRequest.seeds:
             words += ["--seeds", ",".join(map(str, self.seeds))]
         return command_line("compare", self.shared.cohort, *_options(self.shared), *words)
+
+
+def parse_seeds(seeds: object) -> tuple[int, ...]:
+    """From numbers, or text with commas."""
+    words = _listed(seeds)
+    if not words or not all(word.isdecimal() and len(word) <= MOST_SEED_DIGITS for word in words):
+        raise UsageError(
+            f"--seeds is {','.join(words) or 'empty'}. Give whole numbers, as in 0,1,2."
+        )
+    return tuple(dict.fromkeys(map(int, words)))
 
 
 def command_line(verb: str, cohort: CohortRequest, *more: str) -> str:

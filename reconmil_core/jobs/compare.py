@@ -125,6 +125,8 @@ def _train_missing(
             _train(run, scheduler, report)
         except _OF_ONE_RUN as error:
             state.failures[run.out.name] = str(error)
+            with suppress(OSError):
+                run.out.mkdir(exist_ok=True)  # the failure is listed until this is deleted
         finally:
             state.write(request.out)
         if cancelled:

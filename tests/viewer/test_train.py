@@ -1,4 +1,5 @@
 import shlex
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -101,6 +102,7 @@ def test_train_stop_resume_use_and_fine_tune(desk, train, small_cohort, surround
     desk.wait_for_jobs()
     training.epoch_ended.disconnect(train.bar.stop_button.click)
     assert training.result.stopped and "best so far" in train.summary.heading.text()
+    assert train.summary.review_button.isHidden()
     first_epochs = dict(training.epochs)
 
     train.resume_button.click()
@@ -111,6 +113,10 @@ def test_train_stop_resume_use_and_fine_tune(desk, train, small_cohort, surround
     lines = train.summary.curves.score.listDataItems()
     scores = [values["val_score"] for _, values in sorted(training.epochs.items())]
     assert len(lines) == 3 and np.concatenate([it.yData for it in lines]).tolist() == scores
+
+    with mock.patch("napari_reconmil.widgets.train.review_folder") as review_folder:
+        train.summary.review_button.click()
+    review_folder.assert_called_once_with(desk.session.viewer, out)
 
     train.summary.use_button.click()
     parent = desk.analyze.model.field.path
@@ -126,6 +132,52 @@ def test_train_stop_resume_use_and_fine_tune(desk, train, small_cohort, surround
     assert training.error is None and training.result.out != out
     assert {"--from", str(parent), "--head-only"} <= set(command(train))
     assert read_card(training.result.model).n_members == 3 and parent.read_bytes() == before
+
+
+def test_the_architecture_is_chosen_unless_a_model_is_fine_tuned(train, small_cohort):
+    fill_in(train, small_cohort)
+    train.settings.advanced.arch.value = "clam-sb"
+    assert command(train)[command(train).index("--arch") + 1] == "clam-sb"
+    train.settings.parent_model.choose(small_cohort.table.with_name("model.safetensors"))
+    assert "--arch" not in command(train) and not train.settings.advanced.arch.enabled
+    train.compare_button.click()
+    train.comparison.compare_button.click()
+    assert "fine-tune" in train.comparison.notice.text()
+    train.comparison.close()
+
+
+def test_compare_stop_resume_and_use(desk, train, small_cohort, tmp_path):
+    fill_in(train, small_cohort)
+    train.settings.advanced.folds.value, train.settings.advanced.epochs.value = 2, 1
+    train.compare_button.click()
+    dialog = train.comparison
+    for arch, box in dialog.boxes.items():
+        box.setChecked(arch == "max")
+    dialog.out.choose(tmp_path)
+    words = shlex.split(dialog.command.text())
+    assert words[1] == "compare" and words[-2:] == ["--archs", "max"] and "--folds" in words
+
+    def stop_once_it_trains(progress):
+        if "run 1 of 1" in progress.stage and dialog.bar.stop_button.isEnabled():
+            dialog.bar.stop_button.click()
+
+    dialog.compare_button.click()
+    dialog.bar.job.progressed.connect(stop_once_it_trains)
+    desk.wait_for_jobs()
+    assert dialog.heading.text().startswith("Stopped") and "max-seed0" in dialog.warnings.text()
+    assert dialog.compare_button.text() == "Resume" and dialog.table.isHidden()
+
+    dialog.compare_button.click()
+    dialog.close()
+    desk.wait_for_jobs()
+    train.compare_button.click()
+    titles = [dialog.table.item(y, 0).text() for y in range(dialog.table.rowCount())]
+    assert dialog.heading.text() == "Compared" and sorted(titles) == ["Linear model", "Max pooling"]
+    dialog.table.selectRow(titles.index("Linear model"))
+    assert not dialog.use_button.isEnabled()
+    dialog.table.selectRow(titles.index("Max pooling"))
+    dialog.use_button.click()
+    assert read_card(desk.session.model.path).architecture.name == "max"
 
 
 def test_a_folder_in_use_is_left_alone(desk, train, small_cohort, tmp_path):

@@ -7,7 +7,7 @@ drift off level 0. These levels halve exactly, over the scanned area padded to s
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -28,6 +28,7 @@ CACHED_CHUNKS = 256
 SMALLEST_SIDE_PX = 512  # napari loads the coarsest level whole, and keeps it
 OVERVIEW_SIDE_PX = 4096  # at most; it is held in memory, and coarser levels come from it
 MAX_WAIT_PIXELS = 40_000_000  # an overview that needs more decoding fills in the background
+BAND_PX = 240
 SKETCH_SAMPLES = 24  # along each side
 DAMAGED_GREY = 128
 MAX_RATIO = 8  # more shrinking than this goes block by block, to bound memory
@@ -46,6 +47,8 @@ class Pyramid:
         self._pool = ThreadPoolExecutor(READ_THREADS, "pyramid")
         self._chunk = lru_cache(CACHED_CHUNKS)(self._render_chunk)
         self._filler: threading.Thread | None = None
+
+        self._tiled = _tiled_levels(slide)
 
         longest_px = max(slide.bounds_px[2:])
         coarsest = max(2, _factor_to_fit(longest_px, SMALLEST_SIDE_PX))
@@ -74,8 +77,7 @@ class Pyramid:
         with self._reading:
             if self._closed.is_set():  # napari's thread may still ask for a deleted layer
                 return _flat(box, 255)
-            is_stored = any(level.downsample == factor for level in self.slide.levels)
-            pixels = self._shrink_stored(factor, box) if is_stored else None
+            pixels = self._shrink_stored(factor, box) if factor in self._tiled else None
             return self._read_chunks(factor, box) if pixels is None else pixels
 
     def close(self) -> None:
@@ -94,9 +96,11 @@ class Pyramid:
         downsample = levels[number].downsample
         if factor % downsample or downsample % 1 or factor > MAX_RATIO * downsample:
             return None
+        if factor in self._tiled:
+            number, downsample = self._tiled[factor], factor
         stored = Box(*(value // int(downsample) for value in self._box_px(factor, box)))
         try:
-            pixels = self.slide.read(number, stored)
+            pixels = self.slide.tiles.read(number, stored)
         except SlideError as error:
             self.damage = error
             return None
@@ -136,11 +140,20 @@ class Pyramid:
         whole = Box(0, 0, *(side // self._overview_factor for side in self.box_px[2:]))
         if n_stored_pixels <= MAX_WAIT_PIXELS:
             self.is_complete = True
-            return self._render(self._overview_factor, whole)
+            return self._whole_overview(whole)
         overview = self._sketch(whole)
         self._filler = threading.Thread(target=self._fill, args=(overview, whole), daemon=True)
         self._filler.start()
         return overview
+
+    def _whole_overview(self, whole: Box) -> Pixels:
+        """Bands stay in the processor's cache, and are shrunk on every core."""
+        tops = range(0, whole.height, BAND_PX)
+        boxes = [Box(0, y, whole.width, min(BAND_PX, whole.height - y)) for y in tops]
+        bands = list(self._pool.map(partial(self._shrink_stored, self._overview_factor), boxes))
+        if len(sound := [band for band in bands if band is not None]) == len(bands):
+            return np.concatenate(sound)
+        return self._render(self._overview_factor, whole)
 
     def _sketch(self, whole: Box) -> Pixels:
         """The colours at a few places, blurred over the whole slide."""
@@ -208,6 +221,13 @@ class PyramidLevel:
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self  # for napari's Duplicate Layer; nothing can change it
+
+
+def _tiled_levels(slide: Slide) -> dict[float, int]:
+    """By downsample, the levels whose tiles are decoded at the very size that is drawn."""
+    levels, shrunk = slide.levels, slide.tiles.shrunk_levels
+    tiled = {levels[n].downsample * ratio: shrunk[n, ratio] for n, ratio in sorted(shrunk)}
+    return tiled | {level.downsample: n for n, level in enumerate(levels)}
 
 
 def _span(key: slice | int, length: int) -> tuple[int, int, slice | int]:

@@ -1,8 +1,10 @@
 """Direct decoding of a TIFF's tiles, for the layouts where that gives OpenSlide's pixels."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import imagecodecs
 import numpy as np
@@ -25,9 +27,17 @@ class TiffTiles:
         self.decode = decode
         # OpenSlide skips Deflate's checksum, so it would turn a tile that fails it into noise.
         self.is_failure_final = page.compression in LOSSLESS
+        self.can_shrink = page.compression == COMPRESSION.JPEG
         self._file, self._file_lock = page.parent.filehandle, file_lock
         self._starts = np.array(page.dataoffsets, np.int64)
         self._ends = self._starts + page.databytecounts
+
+    def shrunk(self) -> "TiffTiles":
+        """The same tiles, decoded at the size of the array that they are to fill."""
+        tiles = copy.copy(self)
+        tiles.decode = partial(cast(Callable[..., None], self.decode), shrink=True)
+        tiles.is_failure_final = True  # OpenSlide has no such level
+        return tiles
 
     def fetch(self, numbers: Sequence[int]) -> Iterator[memoryview]:
         """Each tile's compressed bytes; none for a tile that was not scanned."""
@@ -94,12 +104,15 @@ def choose_decoder(page: TiffPage) -> Decoder | None:
     return None
 
 
-def _decode_jpeg(header: bytes, data: memoryview, out: Pixels) -> None:
+def _decode_jpeg(header: bytes, data: memoryview, out: Pixels, *, shrink: bool = False) -> None:
     start = 2
     while data[start + 1] & 0xF0 == 0xE0:  # The tile's own APPn markers would overrule ours.
         start += 2 + 256 * data[start + 2] + data[start + 3]
+    height, width = out.shape[:2] if shrink else (0, 0)
     # Strict, as OpenSlide is: a lenient decoder paints damaged data grey and says nothing.
-    tile = simplejpeg.decode_jpeg(header + data[start:], buffer=out, strict=True)
+    tile = simplejpeg.decode_jpeg(
+        header + data[start:], min_height=height, min_width=width, buffer=out, strict=True
+    )
     if tile.shape != out.shape:
         raise ValueError("the tile has the wrong size")
 

@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from reconmil_core.base.errors import SlideError
 from reconmil_core.slides.geometry import Box
 from reconmil_core.slides.source import (
+    Level,
     Pixels,
     Source,
     UnreadableRegionError,
@@ -23,6 +25,7 @@ from reconmil_core.slides.source import (
 from reconmil_core.slides.tiff_tiles import DECODE_ERRORS, TiffTiles
 
 CACHE_BYTES = 64 * 2**20  # two 4K screens
+JPEG_RATIOS = (2, 4, 8)  # by which the decoder can shrink, for less work than not shrinking
 READ_THREADS = min(8, os.cpu_count() or 1)
 
 
@@ -31,18 +34,26 @@ class TileReader:
 
     def __init__(self, path: Path, source: Source, direct: dict[int, TiffTiles]) -> None:
         self.source = source
-        self._path, self._direct = path, direct
+        self._path, self._direct, self._levels = path, dict(direct), list(source.levels)
+        # By (stored level, ratio): further levels, numbered after the stored ones.
+        self.shrunk_levels: dict[tuple[int, int], int] = {}
+        for (number, tiles), ratio in product(direct.items(), JPEG_RATIOS):
+            level = source.levels[number]
+            if tiles.can_shrink and not any(side % ratio for side in level.tile_xy):
+                self.shrunk_levels[number, ratio] = len(self._levels)
+                self._direct[len(self._levels)] = tiles.shrunk()
+                self._levels.append(_shrunk(level, ratio))
         self._cache: OrderedDict[tuple[int, int], Pixels] = OrderedDict()
         self._cached_bytes = 0
         self._cache_lock = threading.Lock()
         self._pool = ThreadPoolExecutor(READ_THREADS, "slide")
 
     def n_columns(self, level: int) -> int:
-        info = self.source.levels[level]
+        info = self._levels[level]
         return -(-info.size_xy[0] // info.tile_xy[0])
 
     def n_tiles(self, level: int) -> int:
-        info = self.source.levels[level]
+        info = self._levels[level]
         return self.n_columns(level) * -(-info.size_xy[1] // info.tile_xy[1])
 
     def read(
@@ -53,7 +64,7 @@ class TileReader:
         A damaged tile raises, unless there is a list to note it in. Its pixels are then undefined.
         """
         pixels = np.empty((box.height, box.width, 3), np.uint8)
-        inside = overlap(box, Box(0, 0, *self.source.levels[level].size_xy))
+        inside = overlap(box, Box(0, 0, *self._levels[level].size_xy))
         if inside != box:
             fill(pixels, self.source.background)
         if inside is None:
@@ -65,7 +76,7 @@ class TileReader:
                 pixels[window(part, box)] = tile[window(part, tile_box)]
 
         def load(numbers: list[int]) -> None:
-            width, height = self.source.levels[level].tile_xy
+            width, height = self._levels[level].tile_xy
             tiles = [np.empty((height, width, 3), np.uint8) for _ in numbers]
             errors = self.decode(level, numbers, tiles)
             for place, (number, tile) in enumerate(zip(numbers, tiles, strict=True)):
@@ -90,7 +101,7 @@ class TileReader:
 
     def read_uncached(self, level: int, box: Box, out: Pixels) -> None:
         """One box straight from the source, in the caller's thread."""
-        inside = overlap(box, Box(0, 0, *self.source.levels[level].size_xy))
+        inside = overlap(box, Box(0, 0, *self._levels[level].size_xy))
         if inside != box:
             fill(out, self.source.background)
         if inside:
@@ -109,7 +120,7 @@ class TileReader:
             box = self._tile_box(level, numbers[place])
             try:
                 if is_final:
-                    raise undecodable_tile(self._path, self.source.levels[level], box)
+                    raise undecodable_tile(self._path, self._levels[level], box)
                 self.read_uncached(level, box, out[place])
             except UnreadableRegionError as error:
                 damaged[place] = error
@@ -144,12 +155,12 @@ class TileReader:
         return left
 
     def _tile_box(self, level: int, number: int) -> Box:
-        width, height = self.source.levels[level].tile_xy
+        width, height = self._levels[level].tile_xy
         row, column = divmod(number, self.n_columns(level))
         return Box(column * width, row * height, width, height)
 
     def _numbers(self, level: int, box: Box) -> Iterator[int]:
-        width, height = self.source.levels[level].tile_xy
+        width, height = self._levels[level].tile_xy
         n_columns = self.n_columns(level)
         for row in range(box.y // height, (box.y + box.height - 1) // height + 1):
             for column in range(box.x // width, (box.x + box.width - 1) // width + 1):
@@ -168,3 +179,12 @@ class TileReader:
                 self._cached_bytes += tile.nbytes
             while self._cached_bytes > CACHE_BYTES:
                 self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
+
+
+def _shrunk(level: Level, ratio: int) -> Level:
+    (width, height), (tile_width, tile_height) = level.size_xy, level.tile_xy
+    return Level(
+        size_xy=(-(-width // ratio), -(-height // ratio)),
+        downsample=level.downsample * ratio,
+        tile_xy=(tile_width // ratio, tile_height // ratio),
+    )

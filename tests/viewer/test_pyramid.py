@@ -10,7 +10,7 @@ from napari_reconmil import pyramid as pyramids
 from napari_reconmil.pyramid import DAMAGED_GREY, Pyramid, open_pyramid
 from reconmil_core.base.errors import SlideError
 from reconmil_core.slides.geometry import Box
-from tests.fake_slides import corrupt_tile, tissue_image, write_slide
+from tests.fake_slides import corrupt_tile, openslide_pixels, tissue_image, write_slide
 from tests.viewer.giant_slide import write_giant
 
 RGB = tissue_image(0, (2503, 1301))
@@ -44,6 +44,37 @@ def test_every_level_is_level_0_averaged(tmp_path, downsamples, bounds):
         expected = block_means(rgb, factor)
         seen = np.asarray(level)[: len(expected), : expected.shape[1]]
         assert np.abs(seen - expected).max() <= 1.5
+    pyramid.close()
+
+
+@pytest.mark.parametrize("compression", ["jpeg", "jpeg-rgb"])
+@pytest.mark.parametrize("downsamples", [(1,), (1, 4)])
+def test_jpeg_tiles_shrunk_by_their_decoder_are_openslides_averaged(
+    tmp_path, compression, downsamples
+):
+    path = write_slide(
+        tmp_path / "a.svs", RGB, downsamples=downsamples, compression=compression, tile_px=240
+    )
+    pyramid = open_pyramid(path)
+    assert len(pyramid.slide.tiles.shrunk_levels) == 3 * len(downsamples)
+    for number in (1, 2, 3):
+        level = int(downsamples[-1] == 4 and number >= 2)
+        rgb = openslide_pixels(path, level, (0, 0), pyramid.slide.levels[level].size_xy)
+        expected = block_means(rgb, 2**number // downsamples[level])
+        seen = np.asarray(pyramid.levels[number])[: len(expected), : expected.shape[1]]
+        error = np.abs(seen - expected).mean()
+        assert error < 3 and 3 * error < np.abs(seen[1:] - expected[:-1]).mean()
+    pyramid.close()
+
+
+def test_a_damaged_jpeg_tile_is_grey_when_shrunk_too(tmp_path):
+    path = write_slide(tmp_path / "a.svs", RGB, compression="jpeg")
+    corrupt_tile(path, 1, 1)
+    pyramid = open_pyramid(path)
+    seen = pyramid.levels[1][:256, :384]
+    assert (seen[130:254, 130:254] == DAMAGED_GREY).all()
+    assert np.abs(seen[:126] - block_means(RGB, 2)[:126, :384]).mean() < 3
+    assert "x=256, y=256" in str(pyramid.damage)
     pyramid.close()
 
 

@@ -1,5 +1,6 @@
 """Jobs run one at a time in the worker process, and report on Qt's thread."""
 
+import gc
 import queue
 import threading
 from collections import deque
@@ -12,7 +13,8 @@ from reconmil_core.base.errors import Cancelled, ReconMILError, WorkerError
 from reconmil_core.base.progress import Progress
 from reconmil_core.base.worker import Worker
 
-POLL_MS = 40
+POLL_MS = 20
+THAW_MS = 3000
 CANCEL_LIMIT_S = 3.0
 WARM_UP = "reconmil_core.jobs.analyze:warm_up"
 
@@ -47,7 +49,9 @@ class JobQueue(QObject):
         self._waiting: deque[Job] = deque()
         self._reports: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._is_closed = False
+        self._is_frozen = False
         self._timer = timer(self, self._deliver, POLL_MS, once=False)
+        self._thaw_soon = timer(self, self._thaw, THAW_MS, once=True)
 
     @property
     def is_idle(self) -> bool:
@@ -58,6 +62,7 @@ class JobQueue(QObject):
         if not self._is_closed:
             self._waiting.append(job)
             self._timer.start()
+            self._freeze()
         return job
 
     def warm_up(self) -> None:
@@ -79,12 +84,27 @@ class JobQueue(QObject):
         self._waiting.clear()
         self.running = None
         self.worker.close()
+        self._thaw()
+
+    def _freeze(self) -> None:
+        """Keep the garbage collector off old objects: it takes 0.2 s to visit all of napari's."""
+        self._thaw_soon.stop()
+        if not self._is_frozen:
+            self._is_frozen = True
+            gc.freeze()
+
+    def _thaw(self) -> None:
+        if self._is_frozen:
+            self._is_frozen = False
+            gc.unfreeze()
 
     def _deliver(self) -> None:
         while self.running is not None and not self._reports.empty():
             job, (kind, content) = self.running, self._reports.get()
             if kind == "progress":
                 job.progressed.emit(content)
+                if content.preview is not None:
+                    return  # showing it was work enough for one turn of the event loop
             else:
                 self.running = None
                 _end(job, kind, content)
@@ -97,6 +117,7 @@ class JobQueue(QObject):
     def _start_next(self) -> None:
         if not self._waiting:
             self._timer.stop()
+            self._thaw_soon.start()
             return
         self.running = self._waiting.popleft()
         threading.Thread(target=self._call, args=(self.running,), daemon=True).start()

@@ -47,6 +47,7 @@ class TissueEditor(QObject):
         session.slides.current_changed.connect(self._follow_slide)
         session.slides.invalidated.connect(self._on_invalidated)
         session.analysis_started.connect(self._make_way)
+        session.exploration_started.connect(self._make_way)
 
     @property
     def can_undo(self) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 from napari.components import ViewerModel
-from napari.layers import Image, Labels, Layer
-from napari.utils import Colormap, DirectLabelColormap
+from napari.layers import Image, Labels
+from napari.utils import Colormap, CyclicLabelColormap
 
 from napari_reconmil.placement import placement
 from napari_reconmil.slide_view import SlideView
@@ -30,17 +30,19 @@ class TissueLayers:
         self._viewer, self._view, self._box_px = viewer, view, report.tissue.box_px
         self._blur: Image | None = None
         is_tissue = report.tissue.is_tissue
-        colours = {None: TISSUE_COLOUR, 0: "transparent", 1: TISSUE_COLOUR}
         self.labels = Labels(
             is_tissue.astype(np.uint8),
             name="Tissue",
-            colormap=DirectLabelColormap(color_dict=colours),
+            # napari would spend a second compiling for a direct colormap.
+            colormap=CyclicLabelColormap(colors=["transparent", TISSUE_COLOUR]),
             opacity=0.35,
             multiscale=False,
             **self._stretched(is_tissue.shape),
         )
-        self.labels.brush_size = max(1, max(is_tissue.shape) // BRUSHES_ACROSS)
-        self._add(self.labels)
+        # Erasing less than a patch's width would change nothing.
+        brush_px = max(1.5 * report.side_px, max(self._box_px[2:]) / BRUSHES_ACROSS)
+        self.labels.brush_size = max(1, round(brush_px * len(is_tissue) / self._box_px.height))
+        view.add_companion(self.labels)
         # napari's own undo and redo only redraw.
         for event in (self.labels.events.paint, self.labels.events.set_data):
             event.connect(lambda: on_edit())
@@ -89,28 +91,17 @@ class TissueLayers:
                 name="Blurred",
                 colormap=Colormap([BLUR_COLOUR] * 2, name="ReconMIL blurred"),
                 contrast_limits=(0, 1),
-                opacity=0.55,
+                opacity=0.45,
                 rgb=False,
                 multiscale=False,
                 **placement(self._box_px[:2], report.side_px, self._view.um_per_px),
             )
-            self._add(self._blur)
+            self._view.add_companion(self._blur)
 
     def remove(self) -> None:
         for layer in (self._blur, self.labels):
-            if layer in self._view.companions:
-                self._view.companions.remove(layer)
-            if layer is not None and layer in self._viewer.layers:
-                self._viewer.layers.remove(layer)
-
-    def _add(self, layer: Layer) -> None:
-        selection = self._viewer.layers.selection
-        selected = selection.active
-        mode = None if selected is None else selected.mode
-        self._view.companions.append(layer)
-        self._viewer.add_layer(layer)
-        if selected is not None:  # the user may be painting
-            selection.active, selected.mode = selected, mode
+            if layer is not None:
+                self._view.remove_companion(layer)
 
     def _stretched(self, shape: tuple[int, ...]) -> dict:
         """A mask's pixels are not quite square, as a whole number of them spans each side."""

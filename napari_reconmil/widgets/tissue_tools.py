@@ -3,9 +3,10 @@
 from functools import partial
 
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QHideEvent
+from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QSlider, QWidget
 
+from napari_reconmil.preload import preload_drawing
 from napari_reconmil.session import Session
 from napari_reconmil.tissue_editor import TissueEditor
 from napari_reconmil.widgets.job_bar import JobBar
@@ -31,7 +32,8 @@ class TissueTools(QWidget):
         super().__init__()
         self.editor = editor = TissueEditor(session)
         editor.setParent(self)
-        self.show_button = button("", self._toggle)
+        self.show_button = button("Show the tissue mask", self._open)
+        self.hide_button = button("Hide", editor.close)
         self.status, self.notice, self.bar = Text(), Notice(), JobBar(session.jobs)
         self.brushes = {
             mode: button(text, partial(self._toggle_brush, mode))
@@ -48,7 +50,7 @@ class TissueTools(QWidget):
         ignore_wheel(self.brush_size)
         self.tools = holding(
             column(
-                row(*self.brushes.values(), self.undo_button),
+                row(*self.brushes.values(), self.undo_button, self.hide_button),
                 row(side_label("Brush"), self.brush_size, self.brush_label, stretch=1),
                 row(self.blur_button, self.reset_button),
             )
@@ -58,17 +60,17 @@ class TissueTools(QWidget):
         editor.job_started.connect(self.bar.follow)
         self._refresh()
 
+    def showEvent(self, event: QShowEvent | None) -> None:
+        preload_drawing()
+
     def hideEvent(self, event: QHideEvent | None) -> None:
         """With the tools out of sight, a drag meant to pan must not change the mask."""
         if self.editor.layers is not None:
             self.editor.layers.take_brush(None)
 
-    def _toggle(self) -> None:
+    def _open(self) -> None:
         with self.notice.reporting():
-            if self.editor.view is None:
-                self.editor.open()
-            else:
-                self.editor.close()
+            self.editor.open()
 
     def _toggle_brush(self, mode: str) -> None:
         if (layers := self.editor.layers) is not None:
@@ -80,7 +82,8 @@ class TissueTools(QWidget):
 
     def _refresh(self) -> None:
         editor, report, layers = self.editor, self.editor.report, self.editor.layers
-        self.show_button.setText(f"{'Show' if editor.view is None else 'Hide'} the tissue mask")
+        self.show_button.setVisible(layers is None)
+        self.show_button.setEnabled(editor.view is None)
         self.status.say(INTRODUCTION if report is None else _summary(report))
         if editor.error or self.notice.text():
             self.notice.error(editor.error)
@@ -106,13 +109,14 @@ def _summary(report: TissueReport) -> str:
     )
     if not n_patches:
         return "The mask holds no patch. Press Add, and paint over the tissue."
-    lines = [f"Blue is what the model sees: {n_patches:,} patch{'es' * (n_patches > 1)}."]
+    patches = f"{n_patches:,} patch{'es' * (n_patches > 1)}"
+    lines = [f"Blue is tissue. The model sees the {patches} with enough of it."]
     if n_blurred:
-        lines.append(f"Yellow is blurred, and is used unless you erase it: {n_blurred:,}.")
+        lines.append(f"Yellow ones ({n_blurred:,}) are blurred.")
     if n_unchecked:
         lines.append(f"Not yet checked for blur: {n_unchecked:,}.")
     elif not n_blurred:
         lines.append("None looks blurred.")
     if report.is_corrected:
-        lines.append("Your corrections hold for every later run, in batches too.")
+        lines.append("Your corrections are saved for every later run.")
     return " ".join(lines)

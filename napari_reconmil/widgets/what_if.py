@@ -5,10 +5,11 @@ from typing import Any
 
 import shapely
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QHideEvent
+from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QGridLayout, QWidget
 
 from napari_reconmil.job_queue import Job
+from napari_reconmil.preload import preload_drawing
 from napari_reconmil.region_layer import RegionLayer
 from napari_reconmil.session import Session
 from napari_reconmil.slide_view import SlideView
@@ -20,15 +21,12 @@ from reconmil_core.maps.what_if import Outputs, WhatIf, figure, percent, title
 
 WHOLE_SLIDE = "reconmil_core.jobs.what_if:whole_slide"
 WHAT_IF = "reconmil_core.jobs.what_if:what_if"
-NAME, COLOUR = "What if", "#00c853"
+NAME, COLOUR = "What if", "#000000"  # which no map has
 MAX_ROWS = 3
 ZOOM_REST_MS = 150
 INTRODUCTION = "Does the prediction rest on one region? See it without that, and from that alone."
 HOW = "Drag around a region on the slide. Draw more to add to it."
-CAVEAT = (
-    "This shows what the model relies on, not what the tissue is. "
-    "A small region alone is unlike the slides that it learnt from."
-)
+CAVEAT = "This shows what the model relies on, not what the tissue is."
 
 
 class WhatIfTools(QWidget):
@@ -67,12 +65,14 @@ class WhatIfTools(QWidget):
         self._asked, self._n_edits = shapely.GeometryCollection(), 0
         self._cancel(WHAT_IF)
         self._cancel(WHOLE_SLIDE)
-        if view is not None and outline is not None:
-            view.companions = [layer for layer in view.companions if layer is not outline.layer]
-            outline.remove()
+        if view is not None and outline is not None and outline.layer is not None:
+            view.remove_companion(outline.layer)
         self.answer.hide()
         self.notice.say("")
         self._refresh()
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        preload_drawing()
 
     def hideEvent(self, event: QHideEvent | None) -> None:
         if self.outline is not None:
@@ -156,9 +156,9 @@ class WhatIfTools(QWidget):
     def _show_answer(self, answer: WhatIf) -> None:
         assert self._whole is not None
         share = percent(answer.n_in_region / answer.n_patches)
-        size = f"It holds {answer.n_in_region:,} of the {answer.n_patches:,} patches ({share})."
-        words = Text(f"{answer.in_words(self._whole)} {size}")
-        self.answer.hold(holding(column(_table(answer, self._whole), words, Text(CAVEAT))))
+        size = f"It has {answer.n_in_region:,} of the {answer.n_patches:,} patches ({share})."
+        words = Text(f"{answer.in_words(self._whole)} {size} {CAVEAT}")
+        self.answer.hold(holding(column(_table(answer, self._whole), words)))
         self.answer.show()
         self._refresh()
 

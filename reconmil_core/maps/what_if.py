@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 Outputs = Mapping[str, float]  # as a Prediction's
 
+SLIGHT_CHANGE = 0.01
+
 
 @dataclass(frozen=True, kw_only=True)
 class WhatIf:
@@ -25,8 +27,10 @@ class WhatIf:
         # The commonest tissue on a slide is seldom what a region was drawn around.
         name = _leader(self.alone if self.is_tissue_share else whole)
         before, after, alone = (figure(name, it[name]) for it in (whole, self.without, self.alone))
-        verb = "falls" if self.without[name] < whole[name] else "rises"
-        change = f"stays at {before}" if before == after else f"{verb} from {before} to {after}"
+        rise = self.without[name] - whole[name]
+        change = f"{'rises' if rise > 0 else 'falls'} from {before} to {after}"
+        if abs(rise) < SLIGHT_CHANGE:
+            change = "hardly changes"
         if name == "risk":
             subject = "the risk"
         else:

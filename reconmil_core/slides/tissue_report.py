@@ -54,12 +54,19 @@ class TissueReport:
         return replace(self, is_checked=other.is_checked, sharpness=other.sharpness)
 
     def mask_without_blur(self) -> Mask:
-        """Every pixel that touches a blurred patch goes, or the slivers left could make a patch."""
-        is_touched, box = self.is_blurred, self.tissue.box_px
+        """A blurred patch's fringe goes too, where it would get a patch as a fragment does."""
+        left, is_unwanted = self, self.is_blurred
+        while is_unwanted.any():
+            left = left.with_mask(left.tissue.is_tissue & ~self._pixels_touching(is_unwanted))
+            is_unwanted = left.is_patch & ~self.is_patch
+        return left.tissue.is_tissue
+
+    def _pixels_touching(self, cells: Mask) -> Mask:
+        is_touched, box = cells, self.tissue.box_px
         extents_px = (box.height, box.width)
         for count, extent_px in zip(self.tissue.is_tissue.shape, extents_px, strict=True):
             edges = np.arange(count + 1) * extent_px  # in level-0 pixels, times `count`
             cell = self.side_px * count
             up_to = np.pad(is_touched.cumsum(axis=0, dtype=np.int32), [(1, 0), (0, 0)])
             is_touched = (up_to[-(-edges[1:] // cell)] > up_to[edges[:-1] // cell]).T
-        return self.tissue.is_tissue & ~is_touched
+        return is_touched

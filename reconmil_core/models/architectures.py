@@ -5,6 +5,14 @@ from functools import partial
 
 from reconmil_core.base.architectures import BASELINES
 from reconmil_core.base.card import Architecture
+from reconmil_core.models.baselines.dsmil import DSMIL
+from reconmil_core.models.baselines.dtfd import DTFD
+from reconmil_core.models.baselines.mambamil import MambaMIL
+from reconmil_core.models.baselines.mhim import MaskedABMIL, MaskedTransMIL
+from reconmil_core.models.baselines.pooling import ABMIL, CLAM, MaxPooling, MeanPooling
+from reconmil_core.models.baselines.rrt import RRT
+from reconmil_core.models.baselines.s4mil import S4MIL
+from reconmil_core.models.baselines.transmil import TransMIL
 from reconmil_core.models.network import Network
 from reconmil_core.models.reconmil import ReconMIL
 
@@ -18,6 +26,18 @@ NETWORKS: dict[str, Callable[[Architecture, int, int], Network]] = {
     "global-lsr": partial(ReconMIL, fusion="global"),
     "concat": partial(ReconMIL, lsr=False, fusion="concatenate"),
     "add": partial(ReconMIL, fusion="add"),
+    "mean": MeanPooling,
+    "max": MaxPooling,
+    "abmil": ABMIL,
+    "clam-sb": CLAM,
+    "dsmil": DSMIL,
+    "dtfd": DTFD,
+    "transmil": TransMIL,
+    "mhim-abmil": MaskedABMIL,
+    "mhim-transmil": MaskedTransMIL,
+    "s4mil": S4MIL,
+    "rrt": RRT,
+    "mambamil": MambaMIL,
 }
 
 

@@ -20,14 +20,16 @@ EXPANSION = 2
 INITIAL_STEP_RANGE = (0.001, 0.1)
 
 
-class Mamba(nn.Module):
-    """T rows, d wide outside and E channels inside; N states a channel; R the steps' rank."""
+class Scan(nn.Module):
+    """What lies between Mamba's two projections.
+
+    T rows, d wide outside and E channels inside; N states a channel; R the steps' rank.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
         channels = EXPANSION * width
         self.rank = math.ceil(width / 16)
-        self.in_proj = nn.Linear(width, 2 * channels, bias=False)
         self.conv1d = nn.Conv1d(channels, channels, TAPS, groups=channels)
         self.x_proj = Linear(channels, self.rank + 2 * STATES, bias=False)
         self.dt_proj = nn.Linear(self.rank, channels)
@@ -41,7 +43,34 @@ class Mamba(nn.Module):
 
         self.A_log = nn.Parameter(torch.arange(1.0, STATES + 1).log().repeat(channels, 1))
         self.D = nn.Parameter(torch.ones(channels))
-        self.out_proj = Linear(channels, width, bias=False)
+
+    def scan(self, u: Tensor, z: Tensor, positions: Tensor, state: Tensor | None = None) -> Tensor:
+        """(T, E) inputs and gates -> (T, E). Leading rows that have no gate give no output."""
+        assert self.conv1d.bias is not None
+        u = causal_conv_silu(u, self.conv1d.weight.squeeze(1), self.conv1d.bias, positions)
+        if lead_in := len(u) - len(z):
+            u, positions = u[lead_in:], positions[lead_in:]
+        step, B, C = self.x_proj(u).split([self.rank, STATES, STATES], dim=1)
+        return selective_scan(
+            u=u,
+            step=linear(step, self.dt_proj.weight),  # (T, R) -> (T, E)
+            step_bias=self.dt_proj.bias,
+            A=-self.A_log.float().exp(),
+            B=B,
+            C=C,
+            D=self.D,
+            z=z,
+            positions=positions,
+            state=state,
+        )
+
+
+class Mamba(Scan):
+    def __init__(self, width: int) -> None:
+        in_proj = nn.Linear(width, 2 * EXPANSION * width, bias=False)  # drawn first, as it runs
+        super().__init__(width)
+        self.in_proj = in_proj
+        self.out_proj = Linear(EXPANSION * width, width, bias=False)
 
     def forward(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
         """(T, d) -> (T, d). Each bag of `lengths` gives what it would give alone."""
@@ -69,23 +98,5 @@ class Mamba(nn.Module):
         """The first `lead_in` rows only feed the convolution, and give no output."""
         # Two products leave both halves contiguous, and their gradients need no joining.
         u_weight, z_weight = self.in_proj.weight.chunk(2)
-        assert self.conv1d.bias is not None
-        u = causal_conv_silu(
-            linear(x, u_weight), self.conv1d.weight.squeeze(1), self.conv1d.bias, positions
-        )  # (T, E)
-        if lead_in:
-            x, u, positions = x[lead_in:], u[lead_in:], positions[lead_in:]
-        step, B, C = self.x_proj(u).split([self.rank, STATES, STATES], dim=1)
-        y = selective_scan(
-            u=u,
-            step=linear(step, self.dt_proj.weight),  # (T, R) -> (T, E)
-            step_bias=self.dt_proj.bias,
-            A=-self.A_log.float().exp(),
-            B=B,
-            C=C,
-            D=self.D,
-            z=linear(x, z_weight),
-            positions=positions,
-            state=state,
-        )
-        return self.out_proj(y)
+        u, z = linear(x, u_weight), linear(x[lead_in:] if lead_in else x, z_weight)
+        return self.out_proj(self.scan(u, z, positions, state))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from reconmil_core.models.inference import Linear, in_slabs
-from reconmil_core.models.packing import PackedBags
+from reconmil_core.models.packing import Bags, PackedBags
 
 DROPOUT = 0.25
 N_TIME_BINS = 4
@@ -44,7 +44,8 @@ class Network(nn.Module):
     scores_patches: ClassVar[bool] = True  # False: its outputs have no `patch_logits`
     feature_mean: Tensor
     feature_std: Tensor
-    head: nn.Linear  # the last layer, with a row for each output
+    # The last layer. Whatever else has a row for each output is a child of it.
+    head: nn.Linear
 
     def __init__(self, n_features: int, n_outputs: int) -> None:
         super().__init__()
@@ -55,6 +56,12 @@ class Network(nn.Module):
 
     def standardise(self, features: Tensor) -> Tensor:
         return (features - self.feature_mean) / self.feature_std
+
+    @torch.no_grad()
+    def inherit_head(self, parent: "Network", rows: list[int], parent_rows: list[int]) -> None:
+        """Give the outputs `rows` the weights of the parent's outputs `parent_rows`."""
+        for ours, theirs in zip(self.head.parameters(), parent.head.parameters(), strict=True):
+            ours[rows] = theirs[parent_rows]
 
     def forward(self, bags: PackedBags) -> Output:
         raise NotImplementedError
@@ -72,8 +79,9 @@ class Network(nn.Module):
 class GatedAttention(nn.Module):
     """(T, d) -> (T,) scores, before the softmax."""
 
-    def __init__(self, width: int, hidden: int) -> None:
+    def __init__(self, width: int, hidden: int, dropout: float = 0) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(dropout)
         self.content_and_gate = Linear(width, 2 * hidden)
         self.out = Linear(hidden, 1, bias=False)
 
@@ -82,10 +90,10 @@ class GatedAttention(nn.Module):
 
     def _score(self, z: Tensor) -> Tensor:
         content, gate = self.content_and_gate(z).chunk(2, dim=1)
-        return self.out(content.tanh() * gate.sigmoid()).squeeze(1).float()
+        return self.out(self.dropout(content.tanh()) * self.dropout(gate.sigmoid()))[:, 0].float()
 
 
-def attend(bags: PackedBags, scores: Tensor, patch_logits: Tensor) -> Output:
+def attend(bags: Bags, scores: Tensor, patch_logits: Tensor) -> Output:
     """The head is linear and attention sums to 1, so pooling after it equals pooling before it."""
     attention = bags.softmax_by_bag(scores)
     logits = bags.sum_by_bag(attention[:, None] * patch_logits)

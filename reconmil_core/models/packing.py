@@ -21,22 +21,33 @@ from reconmil_core.models.neighbours import (
 )
 
 
-@dataclass(frozen=True)
-class PackedBags:
-    features: Tensor  # (T, D)
-    neighbours: Tensor  # (K, T) rows of `features`; T where there is none
+@dataclass(frozen=True, kw_only=True)
+class Bags:
+    """Which rows make which bag. None is empty."""
+
     bag_index: Tensor  # (T,)
     lengths: tuple[int, ...]  # (B,)
-    # A scan is a bag, or one shifted grid of a bag whose patches overlap.
-    scan_lengths: tuple[int, ...]
-    scan_order: Tensor | None  # (T,) rows, scan after scan; None if each bag is one scan
 
-    def scan(self, layer: Callable[[Tensor, Sequence[int]], Tensor], x: Tensor) -> Tensor:
-        """Run a sequence layer along each scan: (T, d) -> (T, d), in the rows' own order."""
-        if self.scan_order is None:
-            return layer(x, self.scan_lengths)
-        scanned = layer(x[self.scan_order], self.scan_lengths)
-        return torch.empty_like(scanned).index_copy(0, self.scan_order, scanned)
+    @staticmethod
+    def of(lengths: Sequence[int], device: torch.device) -> "Bags":
+        bag_index = np.repeat(np.arange(len(lengths)), lengths)
+        return Bags(bag_index=torch.as_tensor(bag_index, device=device), lengths=tuple(lengths))
+
+    @property
+    def sizes(self) -> Tensor:
+        """`lengths`, as a tensor."""
+        return self.bag_index.new_tensor(self.lengths)
+
+    @property
+    def starts(self) -> Tensor:
+        """(B,): each bag's first row."""
+        return self.bag_index.new_tensor(np.cumsum([0, *self.lengths[:-1]]))
+
+    @property
+    def positions(self) -> Tensor:
+        """(T,): each row's place in its bag."""
+        rows = torch.arange(len(self.bag_index), device=self.bag_index.device)
+        return rows - self.starts[self.bag_index]
 
     def sum_by_bag(self, values: Tensor) -> Tensor:
         """(T, ...) -> (B, ...)"""
@@ -48,6 +59,37 @@ class PackedBags:
     def softmax_by_bag(self, scores: Tensor) -> Tensor:
         """(T,) -> (T,)"""
         return torch.cat([part.softmax(0) for part in scores.split(list(self.lengths))])
+
+    def max_by_bag(self, values: Tensor) -> Tensor:
+        """(T, C) -> (B, C). Rows that tie share the gradient."""
+        return torch.stack([part.amax(0) for part in values.split(list(self.lengths))])
+
+    def argmax_by_bag(self, values: Tensor) -> Tensor:
+        """(T, C) -> (B, C) rows; the first of those that tie."""
+        within = torch.stack([part.argmax(0) for part in values.split(list(self.lengths))])
+        return within + self.starts[:, None]
+
+    def rank_by_bag(self, scores: Tensor) -> Tensor:
+        """(T,) -> (T,): 0 for each bag's highest score, 1 for the next, and so on."""
+        order = scores.argsort(descending=True, stable=True)
+        order = order[self.bag_index[order].argsort(stable=True)]
+        return torch.empty_like(order).index_copy(0, order, self.positions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedBags(Bags):
+    features: Tensor  # (T, D)
+    neighbours: Tensor  # (K, T) rows of `features`; T where there is none
+    # A scan is a bag, or one shifted grid of a bag whose patches overlap.
+    scan_lengths: tuple[int, ...]
+    scan_order: Tensor | None  # (T,) rows, scan after scan; None if each bag is one scan
+
+    def scan(self, layer: Callable[[Tensor, Sequence[int]], Tensor], x: Tensor) -> Tensor:
+        """Run a sequence layer along each scan: (T, d) -> (T, d), in the rows' own order."""
+        if self.scan_order is None:
+            return layer(x, self.scan_lengths)
+        scanned = layer(x[self.scan_order], self.scan_lengths)
+        return torch.empty_like(scanned).index_copy(0, self.scan_order, scanned)
 
 
 def neighbour_table(bag: FeatureBag, kind: str) -> NDArray[np.int64]:

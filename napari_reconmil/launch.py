@@ -3,15 +3,16 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reconmil_core.base.card import read_card
-from reconmil_core.base.errors import ReconMILError
+from reconmil_core.base.errors import ReconMILError, UsageError
 
 if TYPE_CHECKING:
     from napari import Viewer
 
 PLUGIN = "napari-reconmil"
+PANELS = ("Analyze", "Train", "Review")
 
 
 def has_display() -> bool:
@@ -20,9 +21,9 @@ def has_display() -> bool:
     return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-def launch(slide: Path | None, model: Path | None, *, run: bool = False) -> None:
+def launch(path: Path | None, model: Path | None, *, run: bool = False) -> None:
     """Block until the window is closed."""
-    viewer = open_viewer(slide, model, run=run)
+    viewer = open_viewer(path, model, run=run)
     import napari
 
     from napari_reconmil.session import Session
@@ -34,32 +35,69 @@ def launch(slide: Path | None, model: Path | None, *, run: bool = False) -> None
         session.close()
 
 
-def open_viewer(slide: Path | None, model: Path | None, *, run: bool = False) -> "Viewer":
-    """`launch` without the event loop, for scripts that have their own."""
+def open_viewer(path: Path | None, model: Path | None, *, run: bool = False) -> "Viewer":
+    """`launch` without the event loop, for scripts that have their own.
+
+    `path` is a slide, a feature or maps file, or a folder of results. What is wrong with it or
+    with the model is raised before any window opens.
+    """
     from napari_reconmil.pyramid import open_pyramid
+    from reconmil_core.review.kinds import kind_of
+    from reconmil_core.review.loose_file import read_loose_file
+    from reconmil_core.review.review import read_review
 
     if model is not None:
         read_card(model)
-    pyramid = None if slide is None else open_pyramid(slide)
+    review = file = pyramid = None
+    if path is not None:
+        path = path.expanduser()
+        kind = kind_of(path)
+        if kind in ("results", "maps") and model is not None:
+            raise UsageError(f"{path}: is shown with the model that made it. Leave out --model.")
+        if kind == "annotations":
+            raise UsageError(f"{path}: holds annotations. Open their slide, and drop them on it.")
+        if kind == "results":
+            review = read_review(path)
+        elif kind in ("features", "maps"):
+            file = read_loose_file(path, is_maps=kind == "maps")
+        else:
+            pyramid = open_pyramid(path)
     try:
         viewer = _new_viewer()
     except ReconMILError:
         if pyramid is not None:
             pyramid.close()
         raise
+    from napari_reconmil.dropping import Drops
     from napari_reconmil.session import Session
 
     session = Session.of(viewer)
-    analyze_dock, analyze = viewer.window.add_plugin_dock_widget(PLUGIN, "Analyze")
-    train_dock, _ = viewer.window.add_plugin_dock_widget(PLUGIN, "Train")
+    panels = {name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[1] for name in PANELS}
     viewer.show()
-    (train_dock if model is None else analyze_dock).raise_()
+    raise_panel(viewer, "Review" if review else "Analyze")
     if pyramid is not None:
         session.slides.add(pyramid)
     session.choose_model(model)
-    if run:
-        analyze.run()
+    if review is not None:
+        panels["Review"].reviewer.begin(review)
+    elif file is not None:
+        Drops.of(session).show(file)
+    elif run:
+        panels["Analyze"].run()
     return viewer
+
+
+def raise_panel(viewer: "Viewer", name: str) -> Any:
+    """Bring one of `PANELS` to the front, opening it if need be, and return it."""
+    dock, panel = viewer.window.add_plugin_dock_widget(PLUGIN, name)
+    dock.show()
+    dock.raise_()
+    return panel
+
+
+def review_folder(viewer: "Viewer", folder: Path) -> None:
+    """Open a run, an evaluation or an export in the Review panel, which tells of any fault."""
+    raise_panel(viewer, "Review").reviewer.open(folder)
 
 
 def _new_viewer() -> "Viewer":

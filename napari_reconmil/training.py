@@ -6,7 +6,7 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_reconmil.job_queue import Job, JobQueue
 from napari_reconmil.slide_view import SlideView
-from reconmil_core.base.errors import OutputError
+from reconmil_core.base.errors import OutputError, UsageError
 from reconmil_core.base.progress import Progress
 from reconmil_core.base.requests import TrainRequest
 from reconmil_core.base.results import RunResult
@@ -41,6 +41,8 @@ class Training(QObject):
 
     def start(self, request: TrainRequest, *, drawn_on: SlideView | None = None) -> None:
         """The regions drawn on a slide are first saved where the request expects them."""
+        if self.job is not None:
+            raise UsageError("Another run is training. Wait for it, or stop it in the Train panel.")
         if drawn_on is not None:
             assert request.cohort.annotations is not None
             if (path := request.cohort.annotations).exists():

@@ -68,6 +68,30 @@ def find_model(sha256: str, near: Path, likely: Iterable[Path] = ()) -> Path | N
     return None
 
 
+def origin_of_maps(file: Path) -> tuple[Path | None, Path | None]:
+    """The model that made a maps file, and the feature file that it read, if they can be found."""
+    entry = Ledger(file.parent, "predictions").read(name_of(file))
+    if entry is None:
+        return None, None
+    features = _by_content(entry.name, entry.sample, [file.parent]) if entry.is_features else None
+    return find_model(entry.model, file.parent), features
+
+
+def require_fit(grid: PatchGrid, file: Path, slide: Path) -> None:
+    """For a slide that the user names as the one that `file` came from."""
+    Slide(slide).close()  # it says best what is wrong with it
+    if not _fits(grid, slide):
+        raise UsageError(
+            f"{slide}: is not the slide of {file.name}, whose patches need another size or "
+            "scale. Choose the slide that they were cut from."
+        )
+
+
+def name_of(file: Path) -> str:
+    """The slide ID in the name of a feature or maps file."""
+    return file.name[: -len(MAPS_SUFFIX)] if _is_maps(file) else file.stem
+
+
 def grid_of(file: Path) -> PatchGrid | None:
     """Of a feature or maps file; None if it has no coordinates or cannot be read."""
     with suppress(ReconMILError, OSError, ValueError, TypeError):
@@ -78,9 +102,12 @@ def grid_of(file: Path) -> PatchGrid | None:
     return None
 
 
+def _is_maps(file: Path) -> bool:
+    return file.name.lower().endswith(MAPS_SUFFIX)
+
+
 def _slide_of_file(file: Path, folders: list[Path]) -> Path | None:
-    is_maps = file.name.lower().endswith(MAPS_SUFFIX)
-    name = file.name[: -len(MAPS_SUFFIX)] if is_maps else file.stem
+    is_maps, name = _is_maps(file), name_of(file)
     folders, grid = [*folders, file.parent], grid_of(file)
     entry = Ledger(file.parent, "predictions" if is_maps else "features").read(name)
     if entry is not None:

@@ -1,0 +1,1 @@
+"""Going through a folder of results, slide by slide."""

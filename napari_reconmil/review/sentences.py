@@ -1,0 +1,68 @@
+"""What the Review panel says about a slide."""
+
+from napari_reconmil.review.fetching import Fetched
+from reconmil_core.cohorts.cohort import counted
+from reconmil_core.review.entry import WorkItem
+from reconmil_core.review.worklist import Worklist
+
+
+def answer(item: WorkItem) -> str:
+    """The model's, in a word and a number."""
+    if not item.outputs:
+        return ""
+    if "risk" in item.outputs:
+        return f"risk {item.outputs['risk']:.2f}"
+    name, share = max(item.outputs.items(), key=lambda output: output[1])
+    return f"{name.removeprefix('p_')} {'>99%' if share > 0.99 else f'{share:.0%}'}"
+
+
+def outcome(item: WorkItem) -> str:
+    return "" if item.time is None else f"{item.time:g}, {'event' if item.event else 'censored'}"
+
+
+def is_wrong(item: WorkItem, label: str | None) -> bool:
+    if not (item.outputs and label):
+        return False
+    return max(item.outputs, key=item.outputs.__getitem__) != f"p_{label}"
+
+
+def verdict(item: WorkItem, worklist: Worklist) -> str:
+    if not item.outputs:
+        return "It was not tested, so it has no score."
+    if worklist.task == "regions":
+        return f"The largest share of its tissue: {answer(item)}."
+    said = f"The model says {answer(item)}"
+    if item.label is not None:
+        return f"{said}; {'but ' * is_wrong(item, item.label)}it was labelled {item.label}."
+    return f"{said}. Time: {outcome(item)}." if item.time is not None else f"{said}."
+
+
+def folds(item: WorkItem, worklist: Worklist) -> str:
+    """Folds are numbered as in the run's report."""
+    if item.was_trained_on:
+        return "Every fold has seen this slide, so its maps flatter the model."
+    if item.members is None:
+        return "Shown with all of the model's folds, as it was exported."
+    if worklist.kind == "evaluation" and len(item.members) > 1:
+        return f"Shown with {counted(len(item.members), 'fold')}, as it was evaluated."
+    *others, last = map(str, item.members)
+    which = f"folds {', '.join(others)} and {last}" if others else f"fold {last}"
+    return f"Shown with {which}, which did not train on this slide."
+
+
+def what_is_missing(fetched: Fetched) -> str:
+    """That naming the right folder could put right."""
+    if fetched.source is None and fetched.pyramid is None:
+        kind = "feature file" if fetched.item.is_features else "slide"
+        return f"The {kind} was not found: it has moved, or changed since the model read it."
+    if fetched.has_slide or fetched.pyramid is None:
+        return ""
+    return "The slide was not found, so its patches are drawn on a blank ground."
+
+
+def corrections(n_labels: int, n_redrawn: int) -> str:
+    parts = [counted(n_labels, "label")] * bool(n_labels)
+    parts += [f"the regions of {counted(n_redrawn, 'slide')}"] * bool(n_redrawn)
+    if not parts:
+        return "Corrections are saved at once, beside the results."
+    return f"Saved: {' and '.join(parts)}."

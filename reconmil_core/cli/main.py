@@ -194,6 +194,8 @@ def _conclude_run(result: RunResult) -> None:
 
 def _conclude_comparison(result: CompareResult) -> None:
     say("\n".join([*aligned(result.table), *result.summary, f"Report: {result.report}"]))
+    for warning in result.warnings:
+        say(f"Warning: {warning}", error=True)
     for name, cause in result.failures.items():
         say(f"Error: {name}: {cause}", error=True)
     if result.stopped:

@@ -83,7 +83,15 @@ def run_comparison(
         }
         result = write_comparison(request.out, comparison, found.runs, cohort)
     own_failures = {name: failures[name] for name in names if name in failures}
-    return replace(result, failures=own_failures, stopped=stopped and bool(unfinished))
+    others = [
+        f"{name} is left out. {cause}" for name, cause in failures.items() if name not in names
+    ]
+    return replace(
+        result,
+        warnings=(*others, *result.warnings),
+        failures=own_failures,
+        stopped=stopped and bool(unfinished),
+    )
 
 
 def _checked_cohort(request: CompareRequest, on_progress: OnProgress) -> Cohort:

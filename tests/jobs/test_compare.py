@@ -66,6 +66,7 @@ def test_a_failure_spares_the_rest_and_later_calls_add_what_is_missing(
     assert trained[3:] == ["mean-seed1"]
     assert table_of(result)["seeds"].to_dict() == {"mean": "0 1", "max": "0", "linear": "0 1"}
     assert not result.failures and [*result.comparison["failures"]] == ["dsmil-seed0"]
+    assert result.warnings[0].startswith("dsmil-seed0 is left out")
 
     result = compare(small_cohort, tmp_path, "mean,dsmil")
     assert trained[4:] == ["dsmil-seed0"] and not result.comparison["failures"]

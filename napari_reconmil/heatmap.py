@@ -92,6 +92,9 @@ class Heatmap:
             for key in ("scale", "translate"):
                 if tuple(getattr(layer, key)) != place[key]:
                     setattr(layer, key, place[key])
+            # napari's thread may be busy with the slide, and would leave old cells in new colours.
+            layer.set_view_slice()
+            layer.events.set_data()
         self._drawn, self.name = wanted, name
 
 

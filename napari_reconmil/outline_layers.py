@@ -1,6 +1,7 @@
 """Outlines around the hot regions of the map in view, with their areas.
 
 They are Vectors and Points, which napari draws at once; Shapes would be cut into triangles.
+Neither layer ever shrinks: napari slices on a thread, and may still index by the earlier length.
 """
 
 import numpy as np
@@ -19,8 +20,9 @@ from reconmil_core.maps.scales import style_of
 from reconmil_core.slides.geometry import world_yx_um_from_px
 
 REST_MS = 80  # the map itself is drawn first, and a slider or the zoom may move on
-WIDTH_SCREEN_PX = 2.5
-MAX_LABELS = 10
+WIDTH_SCREEN_PX = 1.5
+MAX_LABELS = 5  # hovering gives the others
+LABEL_WIDTH_SCREEN_PX = 64
 
 
 class OutlineLayers(QObject):
@@ -44,6 +46,13 @@ class OutlineLayers(QObject):
     @property
     def is_idle(self) -> bool:
         return not self._draw_soon.isActive()
+
+    def area_mm2_at(self, xy_px: tuple[float, float]) -> float | None:
+        """Of the outlined region around a point."""
+        if self.regions is None or not self.regions.areas_mm2 or not self.is_idle:
+            return None
+        around = np.flatnonzero(shapely.contains_xy(self.regions.polygons, *xy_px))
+        return self.regions.areas_mm2[around[0]] if len(around) else None
 
     def close(self) -> None:
         self._viewer.scene.camera.events.zoom.disconnect(self._on_zoom)
@@ -111,12 +120,13 @@ class OutlineLayers(QObject):
             self._fit()
             view.add_companion(self.lines)
         else:
-            self.lines.data = edges
+            n_edges = max(len(edges), len(self.lines.data))
+            self.lines.data = np.resize(edges, (n_edges, 2, 2))  # some are drawn twice
 
     def _draw_labels(self, view: SlideView) -> None:
         assert self.regions is not None and self.regions.areas_mm2 is not None
         areas_mm2, polygons = self.regions.areas_mm2, self.regions.polygons
-        largest = np.argsort(areas_mm2)[::-1][:MAX_LABELS]
+        largest = np.resize(np.argsort(areas_mm2)[::-1], MAX_LABELS)
         inside = shapely.point_on_surface([polygons[n] for n in largest])
         places = _data_from_px(shapely.get_coordinates(inside))
         features = {"area": [area_in_words(areas_mm2[n]) for n in largest]}
@@ -127,15 +137,19 @@ class OutlineLayers(QObject):
                 places,
                 name="Areas",
                 features=features,
-                text={"string": "area", "color": "black", "size": 10},
-                face_color="transparent",
-                border_color="transparent",
+                text={"string": "area", "color": "black", "size": 8},
+                symbol="hbar",  # a ground for the text, which has none of its own
+                canvas_size_limits=(LABEL_WIDTH_SCREEN_PX, LABEL_WIDTH_SCREEN_PX),
+                face_color="white",
+                border_width=0,
+                border_color="white",
                 **placement((0, 0), 1, view.um_per_px),
             )
             view.add_companion(self.labels)
         else:
             self.labels.data = places
             self.labels.features = features
+        self.labels.shown = np.arange(MAX_LABELS) < len(areas_mm2)
 
     def _remove(self) -> None:
         layers, self.lines, self.labels = (self.lines, self.labels), None, None

@@ -7,8 +7,10 @@ from napari import Viewer
 from qtpy.QtCore import QObject
 
 from napari_reconmil.open_slides import OpenSlides
+from napari_reconmil.outline_layers import OutlineLayers
 from napari_reconmil.widgets.canvas_note import CanvasNote
 from reconmil_core.maps.prediction import kind_of
+from reconmil_core.maps.regions import area_in_words
 from reconmil_core.maps.scales import in_words, style_of
 
 CLICK_SLACK_PX = 4  # on the screen
@@ -16,9 +18,9 @@ PREVIEW = "PREVIEW from part of the tissue. It can miss a small lesion."
 
 
 class Pointer(QObject):
-    def __init__(self, viewer: Viewer, slides: OpenSlides) -> None:
+    def __init__(self, viewer: Viewer, slides: OpenSlides, outlines: OutlineLayers) -> None:
         super().__init__()
-        self._viewer, self._slides = viewer, slides
+        self._viewer, self._slides, self._outlines = viewer, slides, outlines
         self._position: tuple[float, ...] | None = None  # in napari's world
         self.values = CanvasNote(viewer, "bottom left", "background: #202020; color: white")
         self.banner = CanvasNote(viewer, "top", "background: #ffd24a; color: black")
@@ -26,6 +28,7 @@ class Pointer(QObject):
         viewer.mouse_drag_callbacks.append(self._on_press)
         viewer.events.mouse_over_canvas.connect(self._on_crossing)
         slides.map_changed.connect(self._refresh)
+        outlines.changed.connect(self._refresh)
         slides.current_changed.connect(self.forget)
 
     def forget(self) -> None:
@@ -62,11 +65,13 @@ class Pointer(QObject):
         self.banner.say(PREVIEW if is_preview else "")
         rows = []
         if view is not None and self._position is not None:
-            maps = view.maps
-            values = maps.stack.values_at(view.xy_px_at(self._position))
+            maps, xy_px = view.maps, view.xy_px_at(self._position)
+            values = maps.stack.values_at(xy_px)
             for kind in maps.kinds:
                 name = shown if shown and kind_of(shown) == kind else maps.name_of(kind)
                 # A preview's patch may only be standing in for its neighbour.
                 if name in values and not maps.stack.is_preview(name):
                     rows.append((style_of(name).title, in_words(name, values[name]), name == shown))
+            if (area_mm2 := self._outlines.area_mm2_at(xy_px)) is not None:
+                rows.append(("Outlined region", area_in_words(area_mm2), False))
         self.values.tabulate(rows)

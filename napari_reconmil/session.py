@@ -66,7 +66,7 @@ class Session(QObject):
         self.outlines = OutlineLayers(viewer, slides)
         self.side_by_side = SideBySide(viewer, slides)
         self.tour = HotspotTour(slides)
-        self.pointer = Pointer(viewer, slides)
+        self.pointer = Pointer(viewer, slides, self.outlines)
         self._keys = Keys(viewer, slides, self.tour, self.side_by_side)
         self._painter = Painter(slides)
         self._slide_jobs: dict[str, tuple[Job, SlideView]] = {}  # one of each function

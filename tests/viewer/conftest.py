@@ -39,4 +39,7 @@ def desk(_desk):
 
 @pytest.fixture
 def stand_in_analysis(monkeypatch):
-    monkeypatch.setattr("napari_reconmil.session.ANALYZE", "tests.viewer.stand_ins:analyze")
+    for job in ("analyze", "explore", "refine"):
+        monkeypatch.setattr(
+            f"napari_reconmil.session.{job.upper()}", f"tests.viewer.stand_ins:{job}"
+        )

@@ -43,11 +43,14 @@ def write_card(path, *, classes=("normal", "tumour"), has_recipe=True, task="cla
     return path
 
 
-def answer(slide, prediction):
-    """Let `analyze` finish for this slide. Text is an error's message, a number an exit status."""
+def answer(slide, prediction, kind="answer"):
+    """Let `analyze` finish for this slide. Text is an error's message, a number an exit status.
+
+    A `kind` of "preview" is sent once, with the progress, and the job goes on.
+    """
     partial = Path(f"{slide}.partial")
     partial.write_bytes(pickle.dumps(prediction))
-    partial.replace(f"{slide}.answer")
+    partial.replace(f"{slide}.{kind}")
 
 
 def asked(slide):
@@ -59,7 +62,12 @@ def analyze(source, on_progress, **arguments):
     Path(f"{source}.asked").write_bytes(pickle.dumps(arguments))
     done = 0
     while not Path(f"{source}.answer").exists():
-        on_progress(Progress("Encoding patches", done := done + 1, 100_000))
+        preview = None
+        if (waiting := Path(f"{source}.preview")).exists():
+            preview = pickle.loads(waiting.read_bytes())
+            waiting.unlink()
+        done += 1
+        on_progress(Progress("Encoding patches", done, 100_000, detail="Fold 1", preview=preview))
         time.sleep(0.02)
     prediction = pickle.loads(Path(f"{source}.answer").read_bytes())
     if isinstance(prediction, str):
@@ -67,6 +75,9 @@ def analyze(source, on_progress, **arguments):
     if isinstance(prediction, int):
         os._exit(prediction)
     return prediction
+
+
+explore = refine = analyze
 
 
 def warm_up(on_progress):

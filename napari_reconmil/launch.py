@@ -45,6 +45,7 @@ def open_viewer(path: Path | None, model: Path | None, *, run: bool = False) -> 
     from reconmil_core.review.kinds import kind_of
     from reconmil_core.review.loose_file import read_loose_file
     from reconmil_core.review.review import read_review
+    from reconmil_core.slides.discovery import find_slides
 
     if model is not None:
         read_card(model)
@@ -56,6 +57,11 @@ def open_viewer(path: Path | None, model: Path | None, *, run: bool = False) -> 
             raise UsageError(f"{path}: is shown with the model that made it. Leave out --model.")
         if kind == "annotations":
             raise UsageError(f"{path}: holds annotations. Open their slide, and drop them on it.")
+        if kind is None and path.is_dir() and len(find_slides([path])) != 1:
+            raise UsageError(
+                f"{path}: is neither a slide nor results. Name a slide, or the folder of a "
+                "training run, an evaluation or an export."
+            )
         if kind == "results":
             review = read_review(path)
         elif kind in ("features", "maps"):

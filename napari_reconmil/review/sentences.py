@@ -11,7 +11,7 @@ def answer(item: WorkItem) -> str:
     if not item.outputs:
         return ""
     if "risk" in item.outputs:
-        return f"risk {item.outputs['risk']:.2f}"
+        return f"risk {item.outputs['risk']:z.2f}"
     name, share = max(item.outputs.items(), key=lambda output: output[1])
     return f"{name.removeprefix('p_')} {'>99%' if share > 0.99 else f'{share:.0%}'}"
 
@@ -26,14 +26,17 @@ def is_wrong(item: WorkItem, label: str | None) -> bool:
     return max(item.outputs, key=item.outputs.__getitem__) != f"p_{label}"
 
 
-def verdict(item: WorkItem, worklist: Worklist) -> str:
+def verdict(item: WorkItem, worklist: Worklist, corrected: str | None) -> str:
     if not item.outputs:
         return "It was not tested, so it has no score."
     if worklist.task == "regions":
         return f"The largest share of its tissue: {answer(item)}."
     said = f"The model says {answer(item)}"
+    if corrected is not None:
+        return f"{said}. You labelled it {corrected}."
     if item.label is not None:
-        return f"{said}; {'but ' * is_wrong(item, item.label)}it was labelled {item.label}."
+        is_so = not is_wrong(item, item.label)
+        return f"{said}, as labelled." if is_so else f"{said}, but it was labelled {item.label}."
     return f"{said}. Time: {outcome(item)}." if item.time is not None else f"{said}."
 
 
@@ -42,12 +45,12 @@ def folds(item: WorkItem, worklist: Worklist) -> str:
     if item.was_trained_on:
         return "Every fold has seen this slide, so its maps flatter the model."
     if item.members is None:
-        return "Shown with all of the model's folds, as it was exported."
+        return "Shown with all folds, as it was exported."
     if worklist.kind == "evaluation" and len(item.members) > 1:
         return f"Shown with {counted(len(item.members), 'fold')}, as it was evaluated."
     *others, last = map(str, item.members)
     which = f"folds {', '.join(others)} and {last}" if others else f"fold {last}"
-    return f"Shown with {which}, which did not train on this slide."
+    return f"Shown with {which}, which did not train on it."
 
 
 def what_is_missing(fetched: Fetched) -> str:

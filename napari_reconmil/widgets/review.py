@@ -54,12 +54,12 @@ class ReviewWidget(QWidget):
         self.place.setAlignment(Qt.AlignmentFlag.AlignCenter)
         listing = column(
             row(side_label("Order"), self.order, stretch=1),
-            self.table,
             row(self.previous_button, self.place, self.next_button, stretch=1),
+            self.table,  # it gives way to the text below, so that no button moves
             self.slide,
-            folded("Heatmap", column(MapSwitcher(session.slides))),
+            folded("Heatmap and its legend", column(MapSwitcher(session.slides))),
         )
-        listing.setStretch(1, 1)
+        listing.setStretch(2, 1)
         self._listing = holding(listing)
         self.panel = Panel(
             row(side_label("Results"), self.folder, stretch=1),

@@ -55,7 +55,7 @@ class ReviewSlide(QWidget):
         self.setLayout(
             column(
                 *(words, self.caveats, self.faults, row(self.slides_button, self.model_button)),
-                *(self._label_row, self._regions, self.hint, self.notice, self.bar),
+                *(self.bar, self.hint, self.notice, self._label_row, self._regions),
             )
         )
         reviewer.changed.connect(self._refresh)
@@ -72,7 +72,7 @@ class ReviewSlide(QWidget):
             self._slide_id = item.slide_id
             self.notice.say("")
         self.name.setText(item.slide_id if fetched else f"{item.slide_id} (opening…)")
-        self.verdict.setText(sentences.verdict(item, worklist))
+        self.verdict.setText(sentences.verdict(item, worklist, review.labels.get(item.slide_id)))
         is_plain = not item.was_trained_on and (reviewer.has_its_model or fetched is None)
         self.folds.say(sentences.folds(item, worklist) if is_plain else "")
         self.caveats.say("\n".join(filter(None, self._caveats(review))), "warning")
@@ -111,7 +111,7 @@ class ReviewSlide(QWidget):
 
     def _offer_labels(self, review: Review) -> None:
         own, classes = review.item.label, review.worklist.classes
-        first = "not labelled" if own is None else f"{own} (as it came)"
+        first = "not labelled" if own is None else f"{own} (unchanged)"
         choices: dict[str, str | None] = {first: None}
         choices |= {name: name for name in classes if name != own}
         chosen = review.labels.get(review.item.slide_id)

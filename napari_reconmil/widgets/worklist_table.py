@@ -3,7 +3,13 @@
 from typing import Any
 
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt
-from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QHeaderView,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTableView,
+)
 
 from napari_reconmil.review import sentences
 from napari_reconmil.review.reviewer import Reviewer
@@ -12,13 +18,18 @@ from reconmil_core.review.review import Review
 
 ROW_HEIGHT_PX = 20
 FEWEST_ROWS = 4
-COLUMN_WIDTHS_PX = {1: 92, 2: 112}  # the slide's name takes the rest
+# Of the last two columns. The slide's name takes the rest.
+CLASS_WIDTHS_PX, SURVIVAL_WIDTHS_PX = (86, 106), (116, 76)
 CORRECTED, WRONG = "✎", "✗"
 _ROOT = QModelIndex()
 
 
 class _Rows(QAbstractTableModel):
     review: Review | None = None
+
+    @property
+    def is_survival(self) -> bool:
+        return self.review is not None and self.review.worklist.task == "survival"
 
     def rowCount(self, parent: QModelIndex = _ROOT) -> int:
         return 0 if self.review is None or parent.isValid() else len(self.review.items)
@@ -29,8 +40,7 @@ class _Rows(QAbstractTableModel):
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = 0) -> Any:
         if role != Qt.ItemDataRole.DisplayRole or orientation != Qt.Orientation.Horizontal:
             return None
-        is_survival = self.review is not None and self.review.worklist.task == "survival"
-        return ("Slide", "Time" if is_survival else "Label", "Model")[section]
+        return ("Slide", "Time" if self.is_survival else "Label", "Model")[section]
 
     def data(self, index: QModelIndex, role: int = 0) -> Any:
         is_tip = role == Qt.ItemDataRole.ToolTipRole
@@ -51,6 +61,15 @@ class _Rows(QAbstractTableModel):
         if is_tip:
             return tooltip(f"{text}. {meaning}" if mark else text)
         return f"{mark} {text}".strip()
+
+
+class _KeepStart(QStyledItemDelegate):
+    """Long names, such as TCGA's, start with the patient and end in a random code."""
+
+    def initStyleOption(self, option: QStyleOptionViewItem | None, index: QModelIndex) -> None:
+        super().initStyleOption(option, index)
+        if option is not None:
+            option.textElideMode = Qt.TextElideMode.ElideRight
 
 
 class WorklistTable(QTableView):
@@ -76,8 +95,7 @@ class WorklistTable(QTableView):
         top.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
         top.setSectionsClickable(False)
         top.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        for column, width_px in COLUMN_WIDTHS_PX.items():
-            top.resizeSection(column, width_px)
+        self.setItemDelegateForColumn(0, _KeepStart(self))
         self.clicked.connect(self._go)  # the row may be the current one, with its slide closed
         reviewer.listed.connect(self._relist)
         reviewer.changed.connect(self._follow)
@@ -98,6 +116,9 @@ class WorklistTable(QTableView):
         self._rows.beginResetModel()
         self._rows.review = self._reviewer.review
         self._rows.endResetModel()
+        widths_px = SURVIVAL_WIDTHS_PX if self._rows.is_survival else CLASS_WIDTHS_PX
+        for column, width_px in enumerate(widths_px, 1):
+            self.setColumnWidth(column, width_px)
         self._follow()
 
     def _follow(self) -> None:

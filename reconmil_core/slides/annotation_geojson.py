@@ -44,12 +44,22 @@ def format_geojson(regions: Sequence[Region]) -> str:
     features = [
         {
             "type": "Feature",
-            "geometry": shapely.geometry.mapping(region.polygon),
+            "geometry": _geometry(region.polygon),
             "properties": {"objectType": "annotation", **_classification(region.name)},
         }
         for region in regions
     ]
     return json.dumps({"type": "FeatureCollection", "features": features})
+
+
+def _geometry(area: Area) -> dict:
+    """As shapely's `mapping`, which is too slow for saving after every stroke."""
+    parts = [
+        [shapely.get_coordinates(ring).tolist() for ring in shapely.get_rings(part)]
+        for part in shapely.get_parts(area)
+    ]
+    is_single = isinstance(area, shapely.Polygon)
+    return {"type": area.geom_type, "coordinates": parts[0] if is_single else parts}
 
 
 def _features(node: Any) -> Iterator[dict]:

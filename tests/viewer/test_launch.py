@@ -10,6 +10,7 @@ from napari_reconmil.launch import has_display, launch
 from reconmil_core.base.errors import ModelFileError, ReconMILError, SlideError
 from tests.fake_slides import tissue_image, write_slide
 from tests.viewer.driving import wait_until
+from tests.viewer.reviewing import write_export
 from tests.viewer.stand_ins import write_card
 
 CLOSE_MID_JOB = """
@@ -49,6 +50,12 @@ def test_bad_files_are_refused_before_any_window(tmp_path, slide, monkeypatch):
         launch(slide, slide)
     with pytest.raises(SlideError, match=r"absent\.svs"):
         launch(tmp_path / "absent.svs", None)
+    model = write_card(tmp_path / "m.safetensors")
+    out = write_export(tmp_path / "out", tmp_path / "slides", model, 2)
+    with pytest.raises(ReconMILError, match="Leave out --model"):
+        launch(out, model)
+    with pytest.raises(ReconMILError, match="neither a slide nor results"):
+        launch(tmp_path / "slides", None)
 
 
 def test_no_display_is_a_message(slide, monkeypatch):

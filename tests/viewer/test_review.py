@@ -10,13 +10,14 @@ import shapely
 
 from napari_reconmil.launch import raise_panel, review_folder
 from reconmil_core.base.requests import CohortRequest, TrainRequest
+from reconmil_core.maps.file import read_maps
 from reconmil_core.review.blank_slide import BlankSlide
 from reconmil_core.review.worklist import open_worklist
 from reconmil_core.slides.annotations import Region, read_regions, write_regions
 from tests.viewer.dragging import drag
-from tests.viewer.driving import pause, texts
+from tests.viewer.driving import pause, texts, wait_until
 from tests.viewer.reviewing import answer_dialog, drop, panel_of, press, settle, write_export
-from tests.viewer.stand_ins import write_card
+from tests.viewer.stand_ins import answer, write_card
 
 SQUARE = [(300, 100), (700, 100), (700, 500), (300, 500), (300, 130)]
 
@@ -197,7 +198,7 @@ def test_the_loop_from_a_run_to_its_fine_tuned_successor(desk, panel, small_coho
     panel.reviewer.go(next(n for n, item in enumerate(review.items) if item.annotation))
     settle(desk)
     item = review.item
-    assert f"Shown with fold {item.members[0]}, which did not train on this slide." in said(panel)
+    assert f"Shown with fold {item.members[0]}, which did not train on it." in said(panel)
     assert desk.slides.prediction.outputs == pytest.approx(item.outputs, abs=1e-5)
     assert desk.slides.current.regions.regions() == read_regions(item.annotation, None)
 
@@ -227,3 +228,19 @@ def test_the_loop_from_a_run_to_its_fine_tuned_successor(desk, panel, small_coho
     now = panel.reviewer.review.item
     assert desk.slides.prediction.outputs == pytest.approx(now.outputs, abs=1e-5)
     assert own == {path: path.read_bytes() for path in small_cohort.table.parent.rglob("*.*")}
+
+
+def test_a_slide_that_needs_encoding_is_analysed_only_while_it_is_in_view(
+    desk, panel, export, tmp_path, stand_in_analysis
+):
+    slides = tmp_path / "slides"
+    answer(slides / "s1.svs", read_maps(export / "s1.maps.h5"))
+    for maps in export.glob("*.maps.h5"):
+        maps.unlink()
+    review_folder(desk.viewer, export)
+    wait_until(lambda: "Encoding patches" in said(panel))
+    first = panel.reviewer.job
+    panel.next_button.click()
+    settle(desk)
+    assert first.is_cancelling and in_view(desk) == ("s1", "s1")
+    assert {path.name for path in slides.glob("*.asked")} == {"s2.svs.asked", "s1.svs.asked"}

@@ -6,7 +6,6 @@ drift off level 0. These levels halve exactly, over the scanned area padded to s
 
 import math
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
@@ -19,10 +18,11 @@ from PIL import Image
 from reconmil_core.base.errors import SlideError
 from reconmil_core.slides.discovery import find_slides
 from reconmil_core.slides.geometry import Box
+from reconmil_core.slides.pools import in_threads
 from reconmil_core.slides.slide import Slide
 from reconmil_core.slides.source import Pixels, overlap, window
-from reconmil_core.slides.tiles import READ_THREADS
 
+POOL = "pyramid"
 CHUNK_PX = 256
 CACHED_CHUNKS = 256
 SMALLEST_SIDE_PX = 512  # napari loads the coarsest level whole, and keeps it
@@ -44,7 +44,6 @@ class Pyramid:
         self.is_complete = False  # False while part of the overview is only a sketch
         self._closed = threading.Event()
         self._reading = threading.Lock()
-        self._pool = ThreadPoolExecutor(READ_THREADS, "pyramid")
         self._chunk = lru_cache(CACHED_CHUNKS)(self._render_chunk)
         self._filler: threading.Thread | None = None
 
@@ -85,7 +84,6 @@ class Pyramid:
         if self._filler is not None:
             self._filler.join()
         with self._reading:
-            self._pool.shutdown()
             self._chunk.cache_clear()
             self.slide.close()
 
@@ -114,7 +112,7 @@ class Pyramid:
             if part := overlap(chunk, box):
                 pixels[window(part, box)] = self._chunk(factor, chunk)[window(part, chunk)]
 
-        list(self._pool.map(paste, _chunks(box, CHUNK_PX)))
+        in_threads(POOL, paste, _chunks(box, CHUNK_PX))
         return pixels
 
     def _box_px(self, factor: int, box: Box) -> Box:
@@ -150,7 +148,7 @@ class Pyramid:
         """Bands stay in the processor's cache, and are shrunk on every core."""
         tops = range(0, whole.height, BAND_PX)
         boxes = [Box(0, y, whole.width, min(BAND_PX, whole.height - y)) for y in tops]
-        bands = list(self._pool.map(partial(self._shrink_stored, self._overview_factor), boxes))
+        bands = in_threads(POOL, partial(self._shrink_stored, self._overview_factor), boxes)
         if len(sound := [band for band in bands if band is not None]) == len(bands):
             return np.concatenate(sound)
         return self._render(self._overview_factor, whole)
@@ -162,7 +160,7 @@ class Pyramid:
         places_px = [
             (x + across * width, y + down * height) for down, across in product(shares, shares)
         ]
-        samples = list(self._pool.map(self._colour_at, places_px))
+        samples = in_threads(POOL, self._colour_at, places_px)
         if self.damage is not None and all(sample is None for sample in samples):
             raise self.damage
         colours = [(DAMAGED_GREY,) * 3 if sample is None else sample for sample in samples]

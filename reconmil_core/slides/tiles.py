@@ -1,10 +1,8 @@
 """A slide as tiles: decoded directly where possible, in threads, and cached for the viewer."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
@@ -12,6 +10,7 @@ import numpy as np
 
 from reconmil_core.base.errors import SlideError
 from reconmil_core.slides.geometry import Box
+from reconmil_core.slides.pools import READ_THREADS, in_threads
 from reconmil_core.slides.source import (
     Level,
     Pixels,
@@ -26,7 +25,6 @@ from reconmil_core.slides.tiff_tiles import DECODE_ERRORS, TiffTiles
 
 CACHE_BYTES = 64 * 2**20  # two 4K screens
 JPEG_RATIOS = (2, 4, 8)  # by which the decoder can shrink, for less work than not shrinking
-READ_THREADS = min(8, os.cpu_count() or 1)
 
 
 class TileReader:
@@ -46,7 +44,6 @@ class TileReader:
         self._cache: OrderedDict[tuple[int, int], Pixels] = OrderedDict()
         self._cached_bytes = 0
         self._cache_lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(READ_THREADS, "slide")
 
     def n_columns(self, level: int) -> int:
         info = self._levels[level]
@@ -96,7 +93,7 @@ class TileReader:
                 paste(number, tile)
         share = min(16, max(1, -(-len(missing) // READ_THREADS)))
         shares = [missing[start : start + share] for start in range(0, len(missing), share)]
-        list(self._pool.map(load, shares) if len(shares) > 1 else map(load, shares))
+        in_threads("tiles", load, shares)
         return pixels
 
     def read_uncached(self, level: int, box: Box, out: Pixels) -> None:
@@ -127,7 +124,6 @@ class TileReader:
         return damaged
 
     def close(self) -> None:
-        self._pool.shutdown()
         with self._cache_lock:
             self._cache.clear()
 

@@ -100,7 +100,7 @@ class Bench:
         self._until_drawn(partial(self._open, self.giant))
         self._stall(self._run)
         tools, grid, seconds = self._go_to_tab(self.panel.what_if), self.slides.prediction.grid, []
-        self._stall(tools.draw_button.click)
+        self._stall(tools.draw_button.click)  # the model loads while a user draws
         turn = np.linspace(0, 2 * np.pi, 60, endpoint=False)
         x, y, width, _ = grid.extent_px
         for share in (0.1, 0.25, 0.4):
@@ -114,6 +114,8 @@ class Bench:
             "3 s",
         )
         yield "Longest stall in those", self.watch.longest(), "100 ms"
+        stall = self._stall(partial(self.slides.show_map, "clusters"))
+        yield "Longest stall in clustering those patches", stall, "100 ms"
         self._close()
 
     def memory(self) -> Iterator[Row]:

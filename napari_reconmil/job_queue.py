@@ -16,6 +16,7 @@ from reconmil_core.base.worker import Worker
 POLL_MS = 20
 THAW_MS = 3000
 CANCEL_LIMIT_S = 3.0
+SHOW_LIMIT_S = 1.0  # how long a job rests for its preview to be drawn
 WARM_UP = "reconmil_core.jobs.analyze:warm_up"
 
 
@@ -105,6 +106,8 @@ class JobQueue(QObject):
                 job.progressed.emit(content)
                 if content.preview is not None:
                     return  # showing it was work enough for one turn of the event loop
+            elif kind == "shown":
+                content.set()
             else:
                 self.running = None
                 _end(job, kind, content)
@@ -125,6 +128,9 @@ class JobQueue(QObject):
     def _call(self, job: Job) -> None:
         def on_progress(progress: Progress) -> None:
             self._reports.put(("progress", progress))
+            if progress.preview is not None:
+                self._reports.put(("shown", shown := threading.Event()))
+                shown.wait(SHOW_LIMIT_S)
             # The worker forgets a cancel that came just before the call began.
             if job.is_cancelling or self._is_closed:
                 raise Cancelled

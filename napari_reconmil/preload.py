@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 from napari.layers import Labels, Shapes
+from vispy.visuals.line.dash_atlas import DashAtlas
 
 
 @cache
@@ -17,5 +18,6 @@ def preload_drawing() -> threading.Thread:
 
 def _draw_nowhere() -> None:
     Labels(np.zeros((2, 2), np.uint8))
+    DashAtlas()  # its patterns are cached, and a Labels layer's overlays need them
     dart = [(0, 0), (4, 2), (0, 4), (1, 2)]  # concave, as outlines are
     Shapes([dart, dart], shape_type=["polygon", "path"])

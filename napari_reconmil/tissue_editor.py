@@ -42,6 +42,7 @@ class TissueEditor(QObject):
         # napari is part way through its own work when it tells of these.
         self._read_soon = timer(self, self._read_layer, 0, once=True)
         self._check_soon = timer(self, self._follow_layer_list, 0, once=True)
+        self._tell_soon = timer(self, self.changed.emit, 0, once=True)
         session.viewer.layers.events.removed.connect(self._on_layer_removed)
         session.viewer.layers.selection.events.active.connect(self._on_brush)
         session.slides.current_changed.connect(self._follow_slide)
@@ -179,7 +180,7 @@ class TissueEditor(QObject):
             for event in (labels.events.mode, labels.events.brush_size, labels.events.visible):
                 event.connect(self._on_brush)
             labels.bind_key("Control-Z", lambda _: self.undo())
-        self.changed.emit()
+        self._tell_soon.start()
 
     def _follow_slide(self) -> None:
         if self.view is None or self.view is not self._session.slides.current:
@@ -205,7 +206,7 @@ class TissueEditor(QObject):
         self._check_soon.start()
 
     def _on_brush(self) -> None:
-        self.changed.emit()
+        self._tell_soon.start()
 
 
 def _is_same(one: Slide, other: Slide) -> bool:

@@ -22,6 +22,9 @@ def act(what, on_progress):
     while what == "loop":
         on_progress(Progress("Looping"))
         time.sleep(0.01)
+    if what == "preview":
+        on_progress(Progress("Looking", preview=[]))
+        return time.time()
     if what == "download":
         on_progress(Progress("Downloading", open_ended=True))
         time.sleep(2.5)

@@ -54,7 +54,8 @@ class Worker:
         """Run "module:function" with `arguments` and `on_progress`; return or raise as it does.
 
         The process is killed if the job reports nothing for `silence_limit_s`, or still runs
-        `cancel_limit_s` after it was cancelled.
+        `cancel_limit_s` after it was cancelled. It rests while `on_progress` handles a preview,
+        which leaves the cores to whatever draws that.
         """
         self._cancelling.clear()
         try:
@@ -132,6 +133,8 @@ class Worker:
                 on_progress(content)
             except Cancelled:
                 self.cancel()
+            if content.preview is not None:
+                self._send("seen", None)
 
 
 def _pipe(stream: IO[bytes] | None) -> IO[bytes]:

@@ -14,12 +14,19 @@ from reconmil_core.base.errors import Cancelled, ReconMILError, WorkerError
 from reconmil_core.base.progress import Progress
 
 
-def _listen(stream: IO[bytes], calls: queue.SimpleQueue[Any], cancelled: threading.Event) -> None:
+def _listen(
+    stream: IO[bytes],
+    calls: queue.SimpleQueue[Any],
+    cancelled: threading.Event,
+    seen: threading.Semaphore,
+) -> None:
     try:
         while True:
             kind, content = pickle.load(stream)
             if kind == "cancel":
                 cancelled.set()
+            elif kind == "seen":
+                seen.release()
             else:
                 cancelled.clear()
                 calls.put(content)
@@ -43,16 +50,22 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
     incoming, outgoing = _take_over_pipes()
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    cancelled, sending = threading.Event(), threading.Lock()
-    threading.Thread(target=_listen, args=(incoming, calls, cancelled), daemon=True).start()
+    cancelled, seen, sending = threading.Event(), threading.Semaphore(0), threading.Lock()
+    threading.Thread(target=_listen, args=(incoming, calls, cancelled, seen), daemon=True).start()
 
     def send(kind: str, content: Any) -> None:
-        with sending:
-            outgoing.write(pickle.dumps((kind, content)))
-            outgoing.flush()
+        message = pickle.dumps((kind, content))
+        try:
+            with sending:
+                outgoing.write(message)
+                outgoing.flush()
+        except OSError:
+            os._exit(1)  # the caller is gone, and the listener has yet to notice
 
     def on_progress(progress: Progress) -> None:
         send("progress", progress)
+        if progress.preview is not None:
+            seen.acquire()
         if cancelled.is_set():
             raise Cancelled
 

@@ -34,6 +34,16 @@ def test_one_process_outlives_refusals_bugs_and_cancelling(worker):
     assert worker.call(ACT, what="download", silence_limit_s=2) == pid
 
 
+def test_a_job_rests_while_its_preview_is_handled(worker):
+    handled = []
+
+    def draw(progress):
+        time.sleep(0.1)
+        handled.append(time.time())
+
+    assert worker.call(ACT, what="preview", on_progress=draw) >= handled[0]
+
+
 def test_a_crash_is_a_message_and_a_restart(worker):
     pid = worker.call(ACT, what="answer")
     with pytest.raises(WorkerError, match="died"):

@@ -1,9 +1,11 @@
 """Every job of a slide, interrupted in every way, with a preview and a result that come anyway."""
 
+import gc
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -138,6 +140,27 @@ def test_nothing_breaks_or_lands_on_another_slide(desk, files, monkeypatch, job,
         assert list(desk.viewer.layers) == [other.layer]
     elif job == "analysis":
         assert view.maps.prediction.outputs == PREDICTION.outputs
+
+
+def test_nothing_keeps_a_closed_slide_alive(desk, files, monkeypatch):
+    a, b, model = files
+    desk.wait_for_jobs()
+    monkeypatch.setattr(desk.session.jobs.worker, "call", worker := HeldWorker(a))
+    worker.may_end.set()
+    desk.analyze.model.field.choose(model)
+    view, parts = desk.open(a), weakref.WeakSet()
+    for job in ("analysis", "clusters", "tissue", "what if"):
+        start(desk, job)
+        pause()
+        desk.wait_for_jobs()
+        parts |= {view, view.pyramid, *view.layers}
+    assert len(parts) >= 6
+    desk.slides.remove(view)
+    del view
+    desk.open(b)
+    wait_until(lambda: not gc.get_freeze_count())
+    gc.collect()
+    assert not list(parts)
 
 
 def test_closing_the_viewer_ends_a_batchs_own_workers(surroundings, files):

@@ -3,6 +3,7 @@
 import gc
 import queue
 import threading
+import time
 from collections import deque
 from typing import Any
 
@@ -14,6 +15,8 @@ from reconmil_core.base.progress import Progress
 from reconmil_core.base.worker import Worker
 
 POLL_MS = 20
+TURN_S = 0.02
+COUNT_PERIOD_S = 0.2
 THAW_MS = 3000
 CANCEL_LIMIT_S = 3.0
 SHOW_LIMIT_S = 1.0  # how long a job rests for its preview to be drawn
@@ -49,6 +52,8 @@ class JobQueue(QObject):
         self.running: Job | None = None
         self._waiting: deque[Job] = deque()
         self._reports: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._counts: deque[Progress] = deque(maxlen=1)  # the latest report that only counts on
+        self._count_due_s = 0.0
         self._is_closed = False
         self._is_frozen = False
         self._timer = timer(self, self._deliver, POLL_MS, once=False)
@@ -100,22 +105,34 @@ class JobQueue(QObject):
             gc.unfreeze()
 
     def _deliver(self) -> None:
+        """A progress bar repaints the whole window at once, so a burst of reports is spread out."""
+        end_s = time.monotonic() + TURN_S
         while self.running is not None and not self._reports.empty():
             job, (kind, content) = self.running, self._reports.get()
             if kind == "progress":
                 job.progressed.emit(content)
-                if content.preview is not None:
-                    return  # showing it was work enough for one turn of the event loop
+                if content.preview is not None or time.monotonic() > end_s:
+                    return
             elif kind == "shown":
                 content.set()
             else:
                 self.running = None
+                self._counts.clear()
                 _end(job, kind, content)
+        if self.running and end_s > self._count_due_s and (count := self._take_count()):
+            self._count_due_s = end_s + COUNT_PERIOD_S
+            self.running.progressed.emit(count)
         if self.running is None:
             self._start_next()
         if self.running is not None:
             for job in self._waiting:
                 job.progressed.emit(Progress(f"Waiting for {self.running.title} to finish"))
+
+    def _take_count(self) -> Progress | None:
+        try:
+            return self._counts.pop()
+        except IndexError:
+            return None
 
     def _start_next(self) -> None:
         if not self._waiting:
@@ -126,8 +143,16 @@ class JobQueue(QObject):
         threading.Thread(target=self._call, args=(self.running,), daemon=True).start()
 
     def _call(self, job: Job) -> None:
+        stage = None
+
         def on_progress(progress: Progress) -> None:
-            self._reports.put(("progress", progress))
+            nonlocal stage
+            if progress.stage == stage and progress.preview is None and not progress.values:
+                self._counts.append(progress)
+            else:
+                stage = progress.stage
+                self._counts.clear()
+                self._reports.put(("progress", progress))
             if progress.preview is not None:
                 self._reports.put(("shown", shown := threading.Event()))
                 shown.wait(SHOW_LIMIT_S)

@@ -9,13 +9,16 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from napari_reconmil.launch import open_viewer
 from reconmil_core.jobs.demo import N_FOLDS, Demo
 
 IMAGES = Path(__file__).parent / "images"
-WINDOW_PX = 1366, 740  # what a 1366 x 768 screen leaves under a title bar
+# Around the lesion: a centre, and the width in view.
+CLOSE_UP_PX = (1650, 1270), 1750
+WINDOW_PX = 1366, 768
 
 
 def wait(until: Callable[[], bool] = lambda: True) -> None:
@@ -29,9 +32,24 @@ def wait(until: Callable[[], bool] = lambda: True) -> None:
             return
 
 
+def with_palette(picture: Image.Image, panel_width_px: int) -> Image.Image:
+    """Under half the size. Each of the panel's colours counts once, or legends would be banded."""
+    slide, panel = np.split(np.asarray(picture), [picture.width - panel_width_px], axis=1)
+    parts = slide, np.unique(panel.reshape(-1, 3), axis=0)[None]
+    colours = [Image.fromarray(part).quantize(120, kmeans=3).getpalette() for part in parts]
+    commonest = Image.fromarray(panel).quantize(16).getpalette()
+    palette = Image.new("P", (1, 1))
+    palette.putpalette([*colours[0], *colours[1], *commonest])
+    return picture.quantize(palette=palette, dither=Image.Dither.NONE)
+
+
 def take(demo: Demo, scratch: Path) -> None:
     viewer = open_viewer(demo.unseen_slide, demo.model, run=True)
+    from qtpy.QtCore import QPoint
+    from qtpy.QtTest import QTest
+
     from napari_reconmil.session import Session
+    from napari_reconmil.widgets.parts import PANEL_WIDTH_PX
     from napari_reconmil.widgets.train import COHORT
 
     session, (analyze, train, *_) = Session.of(viewer), viewer.window.dock_widgets.values()
@@ -41,17 +59,30 @@ def take(demo: Demo, scratch: Path) -> None:
         wait()
         IMAGES.mkdir(exist_ok=True)
         picture = Image.fromarray(viewer.window.screenshot(flash=False)).convert("RGB")
-        picture.save(IMAGES / name, optimize=True)
+        with_palette(picture, PANEL_WIDTH_PX).save(IMAGES / name, optimize=True)
 
     viewer.window.resize(*WINDOW_PX)
     wait(lambda: session.jobs.is_idle)
     if session.slides.current is None or session.slides.prediction is None:
         raise SystemExit(analyze.notice.text())
+    window = viewer.window._qt_viewer  # napari has no public names for its own docks
+    window.dockLayerControls.hide()
+    window.dockLayerList.hide()
+    wait()
     session.slides.current.fit_camera()
+    analyze.display.finer_button.click()
+    analyze.display.side_by_side.click()
+    wait(lambda: session.jobs.is_idle)
+    session.slides.current.look_at(*CLOSE_UP_PX)
+    canvas = window.canvas.native
+    QTest.mouseMove(canvas, QPoint(int(0.27 * canvas.width()), int(0.3 * canvas.height())))
     # The fields would otherwise show this machine's folders.
     analyze.model.field.set_path(demo.model.relative_to(demo.out))
     save("analyze.png")
 
+    session.side_by_side.turn(False)
+    session.pointer.forget()
+    session.slides.current.fit_camera()
     train.parent().raise_()
     train.tabs.setCurrentIndex(COHORT)
     train.cohort.table.table.choose(demo.table)
@@ -64,7 +95,7 @@ def take(demo: Demo, scratch: Path) -> None:
     if session.training.result is None:
         raise SystemExit(session.training.error or train.notice.text())
     train.summary.saved.hide()
-    session.slides.show_map("gate")
+    analyze.display.outlines.click()
     save("train.png")
     viewer.close()
 

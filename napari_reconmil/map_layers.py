@@ -54,7 +54,7 @@ class MapLayers:
     def choose(self, name: str | None) -> None:
         """None is the bare tissue. A layer that the user deleted will come back."""
         self.forget_deleted_layer()
-        self.chosen = name
+        self.chosen = name if name in (*self.stack.names, *LIKENESS_KINDS) else None
         self.target = (name or "").partition("/")[2] or self.target
 
     def draw(self, um_per_px: float | None) -> None:

@@ -61,6 +61,7 @@ class OpenSlides(QObject):
     def add(self, pyramid: Pyramid) -> SlideView:
         """It becomes the current slide."""
         levels, options, _ = slide_layer_data(pyramid)
+        self._use_units(pyramid.slide.um_per_px)  # first, or napari warns of a mixture
         layer = self._viewer.add_image(levels, **options)
         self._sync()
         return next(view for view in self.views if view.layer is layer)
@@ -156,15 +157,15 @@ class OpenSlides(QObject):
                 if view is not self.current:
                     view.hide()
             if self.current is not None:
-                self._use_units(self.current)
+                self._use_units(self.current.um_per_px)
         finally:
             self._is_switching = False
 
-    def _use_units(self, current: SlideView) -> None:
+    def _use_units(self, um_per_px: float | None) -> None:
         """One hidden layer in other units would take the units off the scale bar."""
         drawn = [regions.layer for regions in self._drawings.values() if regions.layer is not None]
         for layer in [*drawn, *(layer for view in self.views for layer in view.layers)]:
-            layer.units = units_of(current.um_per_px)
+            layer.units = units_of(um_per_px)
 
     def _follow_eye(self, view: SlideView) -> None:
         """Opening the eye of another slide's layer goes to that slide."""

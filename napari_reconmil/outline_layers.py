@@ -22,7 +22,7 @@ from reconmil_core.slides.geometry import world_yx_um_from_px
 REST_MS = 80  # the map itself is drawn first, and a slider or the zoom may move on
 WIDTH_SCREEN_PX = 1.5
 MAX_LABELS = 5  # hovering gives the others
-LABEL_WIDTH_SCREEN_PX = 64
+LABEL_SIZE_SCREEN_PX = 46  # with the border that napari insists on, half as wide again
 
 
 class OutlineLayers(QObject):
@@ -137,11 +137,10 @@ class OutlineLayers(QObject):
                 places,
                 name="Areas",
                 features=features,
-                text={"string": "area", "color": "black", "size": 8},
+                text={"string": "area", "color": "black", "size": 7},
                 symbol="hbar",  # a ground for the text, which has none of its own
-                canvas_size_limits=(LABEL_WIDTH_SCREEN_PX, LABEL_WIDTH_SCREEN_PX),
+                canvas_size_limits=(LABEL_SIZE_SCREEN_PX, LABEL_SIZE_SCREEN_PX),
                 face_color="white",
-                border_width=0,
                 border_color="white",
                 **placement((0, 0), 1, view.um_per_px),
             )

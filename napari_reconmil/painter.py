@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from napari_reconmil.job_queue import Job
 from napari_reconmil.open_slides import OpenSlides
 from napari_reconmil.slide_view import SlideView
@@ -28,8 +30,8 @@ class Painter:
     ) -> None:
         if view not in self._slides.views:
             return
-        if prediction.grid is not None and prediction.grid.um_per_px is None:
-            prediction = replace(prediction, grid=_with_scale(prediction.grid, view))
+        if (grid := prediction.grid) is not None and (placed := _on_slide(grid, view)) is not grid:
+            prediction = replace(prediction, grid=placed)
         maps, had_preview = view.maps, view.maps.stack.has_preview
         maps.stack.set_prediction(prediction, is_preview=is_preview)
         if not had_preview:  # otherwise the user has been choosing already
@@ -44,7 +46,7 @@ class Painter:
         self._slides.redraw(view)
 
     def likeness(self, view: SlideView, likeness: Likeness, *, is_preview: bool = False) -> None:
-        likeness = replace(likeness, grid=_with_scale(likeness.grid, view))
+        likeness = replace(likeness, grid=_on_slide(likeness.grid, view))
         view.maps.stack.set_likeness(likeness, is_preview=is_preview)
         self._slides.redraw(view)
 
@@ -89,6 +91,10 @@ class Painter:
             self._last_chosen = view.maps.shown
 
 
-def _with_scale(grid: PatchGrid, view: SlideView) -> PatchGrid:
-    """Peers' feature files do not record the pixel size, which areas need."""
+def _on_slide(grid: PatchGrid, view: SlideView) -> PatchGrid:
+    """Peers' feature files count in µm, or do not record the pixel size that areas need."""
+    if not grid.is_level0 and (um_per_px := view.um_per_px) is not None:
+        coords_xy_px = np.rint(grid.coords_xy_px / um_per_px).astype(np.int64)
+        side_px = round(grid.side_px / um_per_px)
+        return PatchGrid(coords_xy_px=coords_xy_px, side_px=side_px, um_per_px=um_per_px)
     return grid if grid.um_per_px else replace(grid, um_per_px=view.um_per_px)

@@ -1,5 +1,6 @@
 """What the widgets of one viewer share: its slides, the chosen model, and its jobs."""
 
+import atexit
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -78,9 +79,11 @@ class Session(QObject):
         self.training.learnt_slide.connect(self._map_learnt_slide)
         # napari has no public event for the end of its window.
         viewer.window._qt_window.destroyed.connect(self.close)
+        atexit.register(self.close)  # before Qt deletes what is left, in no particular order
 
     def close(self) -> None:
         if self._open.pop(id(self.viewer), None) is not None:
+            atexit.unregister(self.close)
             self.closed.emit()
             self.recall.cancel()
             self.side_by_side.close()
@@ -99,7 +102,7 @@ class Session(QObject):
                 path = path.expanduser().absolute()
                 self.model = ChosenModel(path, read_card(path))
         finally:
-            self._painter.start_afresh(self.model and self.model.card.negative_class)
+            self._painter.start_afresh(self.model.card.negative_class if self.model else None)
             self.model_changed.emit()
         self._recall()
 
@@ -239,7 +242,7 @@ class Session(QObject):
         if job is None or job.has_ended or its_view is not view:  # unless it was asked for again
             self._painter.drop_unfinished_likeness(view)
 
-    def _add_finer(self, view: SlideView, whole: Prediction, finer: Prediction) -> None:
+    def _add_finer(self, view: SlideView, whole: Prediction | None, finer: Prediction) -> None:
         try:
             if view.maps.prediction is whole:
                 self._painter.finer(view, finer)

@@ -100,7 +100,7 @@ class DisplayTools(QWidget):
             slider.setEnabled(is_enabled)
             self._readings[slider].setText(reading)
         self.outlines.setChecked(look.has_outlines)
-        self.outlines.setEnabled(is_measure)
+        self.outlines.setEnabled(is_measure or look.has_outlines)
         self.finer_button.setEnabled(slides.prediction is not None and self.bar.job is None)
         self._refresh_right()
 
@@ -113,7 +113,7 @@ class DisplayTools(QWidget):
         self.right.setCurrentIndex([*names, None].index(beside.shown))
         self.side_by_side.setChecked(beside.is_on)
         for widget in (self.side_by_side, self.right):
-            widget.setEnabled(bool(names))
+            widget.setEnabled(bool(names) or beside.is_on)
         name, layer, look = beside.shown, beside.layer, self._session.slides.look
         if view is not None and name is not None and layer is not None and not look.is_bare:
             self.right_legend.explain(view.maps.stack, name, layer, look.threshold)

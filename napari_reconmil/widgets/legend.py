@@ -49,6 +49,7 @@ class Legend(QWidget):
         """From the layer itself, whose colours and limits napari's controls can change."""
         style, limits = style_of(name), layer.contrast_limits
         colours = layer.colormap.map(np.linspace(0, 1, N_COLOURS))
+        colours[:, 3] *= layer.opacity
         ends = [style.low_label, style.high_label]
         if not style.categories:
             ends = [f"{end} ({in_words(name, it)})" for end, it in zip(ends, limits, strict=True)]

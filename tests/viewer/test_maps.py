@@ -311,6 +311,18 @@ def test_only_the_maps_that_a_prediction_has_are_offered(desk, slide, model, nam
     assert desk.visible() == {"a", first, "a (right)"} and desk.session.tour.index == 0
 
 
+@pytest.mark.parametrize(
+    "grid",
+    [replace(GRID, um_per_px=None), lattice(10, 6, side_px=200, um_per_px=1, is_level0=False)],
+    ids=["no scale", "in µm"],
+)
+def test_a_peers_patches_get_the_slides_scale(desk, view, grid):
+    desk.session.show_prediction(view, replace(PREDICTION, grid=grid))
+    hot = view.maps.stack.outlines("score/tumour", threshold=0.9)
+    assert hot.polygons[0].bounds == (100, 100, 200, 200) and hot.total_mm2 == pytest.approx(0.04)
+    assert view.xy_px_at(view.maps.layer.data_to_world((1, 1))) == (150, 150)
+
+
 def test_the_gates_layers_and_the_next_slide_keep_the_choice(desk, view, slide):
     maps = PREDICTION.maps | {"gate-1": HEAT.ravel(), "gate-2": 1 - HEAT.ravel()}
     layered = replace(PREDICTION, maps=maps, limits=dict.fromkeys(maps, (0, 1)))

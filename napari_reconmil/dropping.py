@@ -42,6 +42,7 @@ class Drops(QObject):
             if widget.acceptDrops():
                 self.watch(widget)
         session.model_changed.connect(self._give_sources)
+        session.slides.current_changed.connect(self._restore_maps)
 
     @property
     def lost(self) -> LooseFile | None:
@@ -112,6 +113,15 @@ class Drops(QObject):
                 self.open(path, kind)
             except ReconMILError as error:
                 show_error(str(error))
+
+    def _restore_maps(self) -> None:
+        """Typing a pixel size clears a slide's maps, but a file's do not depend on it."""
+        session, view = self._session, self._session.slides.current
+        if view is None or (file := self._files.get(view)) is None or not view.given_um_per_px:
+            return
+        is_its_model = file.model == (session.model and session.model.path)
+        if file.prediction is not None and view.maps.prediction is None and is_its_model:
+            session.show_prediction(view, file.prediction)
 
     def _give_sources(self) -> None:
         for view, file in self._files.items():

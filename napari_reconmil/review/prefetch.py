@@ -54,7 +54,7 @@ class Prefetch(QObject):
             _close(fetched)
         self._lent.discard(slide_id)
 
-    def job_of(self, fetched: Fetched) -> Job | None:
+    def job_of(self, fetched: Fetched | None) -> Job | None:
         return self._running[0] if self._running and self._running[1] is fetched else None
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ class Reviewer(QObject):
         self._prefetch.mapped.connect(self._on_mapped)
         self.stage.saved.connect(self._on_saved)
         session.model_changed.connect(self._on_model)
-        session.slides.current_changed.connect(self.changed)
+        session.slides.current_changed.connect(self._on_current)
         session.closed.connect(self._on_closed)
 
     @property
@@ -68,7 +68,7 @@ class Reviewer(QObject):
         """The one that the slide in view waits for."""
         if self._analysis is not None and not self._analysis.has_ended:
             return self._analysis
-        return self.stage.fetched and self._prefetch.job_of(self.stage.fetched)
+        return self._prefetch.job_of(self.stage.fetched)
 
     @property
     def has_its_model(self) -> bool:
@@ -215,6 +215,13 @@ class Reviewer(QObject):
             if self.has_its_model:
                 view.members = fetched.item.members
                 self.stage.paint()
+        self.changed.emit()
+
+    def _on_current(self) -> None:
+        """Typing a pixel size clears a slide's maps, but a feature file's do not depend on it."""
+        view = self.stage.view
+        if view is not None and view.source and view.given_um_per_px and self.has_its_model:
+            self.stage.paint()
         self.changed.emit()
 
     def _on_read(self, future: Future[Review]) -> None:

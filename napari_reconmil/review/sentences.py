@@ -46,7 +46,7 @@ def folds(item: WorkItem, worklist: Worklist) -> str:
         return "Every fold has seen this slide, so its maps flatter the model."
     if item.members is None:
         return "Shown with all folds, as it was exported."
-    if worklist.kind == "evaluation" and len(item.members) > 1:
+    if worklist.kind == "evaluation":  # away from its run, it is unknown whom a model has seen
         return f"Shown with {counted(len(item.members), 'fold')}, as it was evaluated."
     *others, last = map(str, item.members)
     which = f"folds {', '.join(others)} and {last}" if others else f"fold {last}"

@@ -61,13 +61,15 @@ class ReviewWidget(QWidget):
         )
         listing.setStretch(2, 1)
         self._listing = holding(listing)
+        tall = self._listing.sizePolicy()
+        tall.setVerticalStretch(1)
+        self._listing.setSizePolicy(tall)
         self.panel = Panel(
             row(side_label("Results"), self.folder, stretch=1),
             self.intro,
             self.notice,
             self._listing,
         )
-        self._listing.parentWidget().layout().setStretchFactor(self._listing, 1)
 
         self.saved, self.tune_notice = Text(), Notice()
         self.tune_button = button("Fine-tune with my corrections", self._fine_tune, primary=True)
@@ -98,7 +100,7 @@ class ReviewWidget(QWidget):
 
     def _on_listed(self) -> None:
         review = self.reviewer.review
-        self.folder.set_path(review and review.worklist.folder)
+        self.folder.set_path(None if review is None else review.worklist.folder)
         if review is not None:
             self.order.offer({ORDERS[by]: by for by in review.worklist.orders}, review.order)
         self.tune_notice.say("")

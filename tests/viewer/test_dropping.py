@@ -7,6 +7,8 @@ import pytest
 import shapely
 
 from napari_reconmil.launch import PLUGIN
+from napari_reconmil.widgets.lost_slide import LostSlide
+from reconmil_core.maps.file import write_maps
 from reconmil_core.review.blank_slide import PATCH_GREY, BlankSlide
 from reconmil_core.slides.annotations import Region, read_regions, write_regions
 from reconmil_core.slides.geometry import Box
@@ -145,8 +147,6 @@ def test_a_maps_file_with_no_slide_lies_on_a_blank_ground_until_it_is_named(
     np.testing.assert_array_equal(view.layer.data[0][:, :, 0], expected)
     assert any("renamed.maps.h5 was not found" in text for text in texts(desk.analyze))
 
-    from napari_reconmil.widgets.lost_slide import LostSlide
-
     lost = desk.analyze.findChild(LostSlide)
     answer_dialog(monkeypatch, write_slide(tmp_path / "small.svs", tissue_image(0, (512, 512))))
     lost.find_button.click()
@@ -170,3 +170,26 @@ def test_a_peers_feature_file_stands_in_for_its_slide(desk, told, slide, stand_i
     assert desk.slides.prediction is not None, desk.analyze.notice.text()
     extent_um = desk.slides.current.maps.layer._extent_augmented.world
     np.testing.assert_allclose(extent_um, [[64, 64], [192, 192]], atol=0.2)
+
+
+def test_maps_with_no_scale_outlast_being_given_one(desk, told, tmp_path):
+    write_maps(path := tmp_path / "b.maps.h5", fake_prediction(lattice(2, 2, um_per_px=None)))
+    drop(desk, path)
+    desk.slides.give_um_per_px(0.25)
+    extent_um = desk.slides.current.maps.layer._extent_augmented.world
+    np.testing.assert_allclose(extent_um, [[0, 0], [128, 128]], atol=0.2)
+
+
+def test_maps_placed_in_micrometres_take_no_regions_until_they_lie_on_their_slide(
+    desk, told, tmp_path
+):
+    grid = lattice(2, 2, side_px=64, corner_xy_px=(64, 0), um_per_px=1.0, is_level0=False)
+    write_maps(path := tmp_path / "a.maps.h5", fake_prediction(grid))
+    write_regions(tmp_path / "a.geojson", REGIONS, None)
+    drop(desk, path, tmp_path / "a.geojson")
+    assert "places its patches in µm" in told.pop()
+    write_slide(tmp_path / "a.svs", tissue_image(0, SLIDE_XY), um_per_px=0.25)
+    drop(desk, path, tmp_path / "a.geojson")
+    assert desk.slides.current.um_per_px == 0.25 and "Loaded 2" in told.pop()
+    extent_um = desk.slides.current.maps.layer._extent_augmented.world
+    np.testing.assert_allclose(extent_um, [[0, 64], [128, 192]], atol=0.2)

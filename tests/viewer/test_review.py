@@ -4,11 +4,13 @@ import gc
 import json
 import shutil
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import shapely
 
 from napari_reconmil.launch import raise_panel, review_folder
+from napari_reconmil.review import sentences
 from reconmil_core.base.requests import CohortRequest, TrainRequest
 from reconmil_core.maps.file import read_maps
 from reconmil_core.review.blank_slide import BlankSlide
@@ -34,7 +36,7 @@ def panel(desk, tmp_path, monkeypatch):
     monkeypatch.setenv("RECONMIL_DATA", str(tmp_path / ".data"))
     panel = raise_panel(desk.viewer, "Review")
     yield panel
-    panel.folder.choose(None)
+    panel_of(desk).folder.choose(None)
     assert panel.reviewer.review is None
 
 
@@ -244,3 +246,30 @@ def test_a_slide_that_needs_encoding_is_analysed_only_while_it_is_in_view(
     settle(desk)
     assert first.is_cancelling and in_view(desk) == ("s1", "s1")
     assert {path.name for path in slides.glob("*.asked")} == {"s2.svs.asked", "s1.svs.asked"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "words"),
+    [
+        ("run", {"members": (0, 2, 3)}, "folds 0, 2 and 3, which did not train on it"),
+        ("run", {"was_trained_on": True}, "flatter"),
+        ("evaluation", {"members": (0, 1, 2)}, "3 folds, as it was evaluated"),
+        ("export", {}, "all folds"),
+    ],
+)
+def test_the_folds_are_named(kind, fields, words):
+    item = SimpleNamespace(**{"members": None, "was_trained_on": False} | fields)
+    assert words in sentences.folds(item, SimpleNamespace(kind=kind))
+
+
+def test_the_review_outlasts_its_panel(desk, export):
+    from qtpy.QtCore import QCoreApplication, QEvent
+
+    drop(desk, export)
+    reviewer = (closed := panel_of(desk)).reviewer
+    closed.parent().destroyOnClose()
+    closed.deleteLater()
+    QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    press(desk, "PageDown")
+    assert in_view(desk) == ("s1", "s1")
+    assert panel_of(desk).reviewer is reviewer and "2 of 3" in said(panel_of(desk))

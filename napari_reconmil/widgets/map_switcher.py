@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QPushButton, QWidget
 
 from napari_reconmil.keys import KEY_OF_KIND, TISSUE_ONLY
@@ -72,7 +71,6 @@ class MapSwitcher(QWidget):
         made.setParent(self)
         made.setCheckable(True)
         made.setStyleSheet(BUTTON_STYLE)
-        made.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # a click leaves Space to napari
         made.setToolTip(tooltip(f"{question} ({KEY_OF_KIND[kind] if kind else TISSUE_ONLY})"))
         return made
 

@@ -6,6 +6,7 @@ Adding a layer takes napari several times as long as giving one new data, so map
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from napari.utils import Colormap
@@ -60,10 +61,22 @@ class Heatmap:
         finally:
             self.is_changing = False
 
+    def reserve(self) -> None:
+        """Add the layer, hidden and empty, while no job is competing for the processor."""
+        if self.layer is None and self._under in self._viewer.layers:
+            place = {key: getattr(self._under, key) for key in ("scale", "translate", "units")}
+            nothing = np.full((1, 1), np.nan, np.float32)
+            self._add(Image(nothing, name="Map", visible=False, contrast_limits=(0, 1), **place))
+
     def remove(self) -> None:
         layer, self.last_layer, self.name = self.layer, None, None
         if layer is not None:
             self._viewer.layers.remove(layer)
+
+    def _add(self, layer: Image) -> None:
+        self.last_layer, self._drawn = layer, ()
+        insert_layer(self._viewer, layer, self._viewer.layers.index(self._under) + 1)
+        self._on_added(layer)
 
     def _fill(self, stack: MapStack, name: str, um_per_px: float | None) -> None:
         look, layer = self._look, self.layer
@@ -82,9 +95,7 @@ class Heatmap:
             layer = Image(
                 picture.cells, name=title, rgb=False, multiscale=False, **colours, **place
             )
-            self.last_layer = layer
-            insert_layer(self._viewer, layer, self._viewer.layers.index(self._under) + 1)
-            self._on_added(layer)
+            self._add(layer)
         else:
             layer.data, layer.name = picture.cells, title
             if wanted[:2] != self._drawn[:2]:  # otherwise, napari's controls have the last word

@@ -63,6 +63,11 @@ class MapLayers:
             self._heatmap.remove()
         self._heatmap.draw(self.stack, None if self._look.is_bare else self.shown, um_per_px)
 
+    def reserve_layer(self) -> None:
+        """It goes at the next `draw` if there is still no map."""
+        self.forget_deleted_layer()
+        self._heatmap.reserve()
+
     def hide(self) -> None:
         self._heatmap.draw(self.stack, None, None)
 

@@ -68,7 +68,7 @@ class Painter:
             view.maps.stack.set_prediction(None)
             if view.maps.chosen not in LIKENESS_KINDS:
                 view.maps.choose(None)
-            self._slides.redraw(view)
+        self._slides.redraw(view)
 
     def drop_unfinished_likeness(self, view: SlideView) -> None:
         if not view.maps.stack.has_final_likeness:

@@ -182,6 +182,8 @@ class Session(QObject):
             self.jobs.cancel(self._slide_jobs[job.function][0])
         self._slide_jobs[job.function] = job, view
         job.ended.connect(self._forget_ended_jobs)
+        if view is self.slides.current:
+            view.maps.reserve_layer()
         return self.jobs.submit(job)
 
     def _forget_ended_jobs(self) -> None:

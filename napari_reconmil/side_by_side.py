@@ -75,7 +75,7 @@ class SideBySide(QObject):
 
     def _follow(self) -> None:
         view, right = self._slides.current, self._right
-        has_maps = view is not None and view.maps.layer is not None
+        has_maps = view is not None and view.maps.layer is not None and view.maps.stack.names
         if right is not None and right.view is view and has_maps:
             is_deleted = right.slide not in self._viewer.layers or right.heatmap.is_deleted
             if is_deleted or not self._viewer.canvas.grid.enabled:  # with napari's own controls

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 import shapely
 
 from reconmil_core.slides.annotation_shapes import (
@@ -40,22 +41,28 @@ def parse_geojson(content: bytes) -> list[Region]:
     return regions
 
 
-def format_geojson(regions: Sequence[Region]) -> str:
+def format_geojson(regions: Sequence[Region]) -> bytes:
     features = [
         {
             "type": "Feature",
             "geometry": _geometry(region.polygon),
-            "properties": {"objectType": "annotation", **_classification(region.name)},
+            # `json` escapes names to ASCII, which reads the same in any default encoding.
+            "properties": msgspec.Raw(
+                json.dumps({"objectType": "annotation", **_classification(region.name)})
+            ),
         }
         for region in regions
     ]
-    return json.dumps({"type": "FeatureCollection", "features": features})
+    return msgspec.json.encode({"type": "FeatureCollection", "features": features})
 
 
 def _geometry(area: Area) -> dict:
-    """As shapely's `mapping`, which is too slow for saving after every stroke."""
+    """Encoded ring by ring, since a review saves after every stroke and vertices can be many."""
     parts = [
-        [shapely.get_coordinates(ring).tolist() for ring in shapely.get_rings(part)]
+        [
+            msgspec.Raw(msgspec.json.encode(shapely.get_coordinates(ring).tolist()))
+            for ring in shapely.get_rings(part)
+        ]
         for part in shapely.get_parts(area)
     ]
     is_single = isinstance(area, shapely.Polygon)

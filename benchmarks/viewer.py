@@ -9,9 +9,12 @@ at about 0.5 µm a pixel. It needs napari-wsi, a display, and the ResNet-50 enco
 import argparse
 import os
 import tempfile
+from multiprocessing import get_context
 from pathlib import Path
 
-PARTS = ("reading", "opening", "jobs", "what-if", "memory")
+# Each has a process of its own: memory that an earlier part had freed would hide a leak.
+GROUPS = (("reading",), ("opening", "jobs", "what-if"), ("memory",))
+PARTS = [part for group in GROUPS for part in group]
 
 
 def main() -> None:
@@ -25,7 +28,17 @@ def main() -> None:
     if unknown := set(parts) - set(PARTS):
         parser.error(f"there is no part {', '.join(unknown)}")
 
-    print("| What | Measured | Target |\n|---|---|---|")
+    print("| What | Measured | Target |\n|---|---|---|", flush=True)
+    for group in GROUPS:
+        if chosen := [part for part in group if part in parts]:
+            process = get_context("spawn").Process(target=measure, args=(chosen, large, giant))
+            process.start()
+            process.join()
+            if process.exitcode:
+                raise SystemExit(1)
+
+
+def measure(parts: list[str], large: Path, giant: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         # The masks and features made here must never reach the user's own.
         for name in ("RECONMIL_CACHE", "RECONMIL_DATA", "NAPARI_CONFIG"):
@@ -34,12 +47,9 @@ def main() -> None:
         from viewer_reading import reading
         from viewer_window import in_window
 
-        rows = [reading(large)] if "reading" in parts else []
-        if in_viewer := [part for part in parts if part != "reading"]:
-            rows.append(in_window(in_viewer, large, giant, Path(folder)))
-        for part in rows:
-            for row in part:
-                print(f"| {' | '.join(row)} |", flush=True)
+        is_reading = parts == ["reading"]
+        for row in reading(large) if is_reading else in_window(parts, large, giant, Path(folder)):
+            print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

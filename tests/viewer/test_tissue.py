@@ -91,6 +91,9 @@ def test_strokes_are_kept_void_the_result_and_reach_the_command_line(desk, slide
 
 
 def test_blur_is_shown_in_place_and_every_change_can_be_undone(desk, slide):
+    from qtpy.QtCore import Qt
+    from qtpy.QtTest import QTest
+
     tools = show(desk, slide)
     blur = desk.viewer.layers["Blurred"]
     wait_until(lambda: blur.loaded)
@@ -110,6 +113,8 @@ def test_blur_is_shown_in_place_and_every_change_can_be_undone(desk, slide):
     dab(desk, "erase", (1, 1))
     desk.viewer.layers["Tissue"].undo()  # napari's own
     wait_until(lambda: kept_cells(slide) is None)
+    QTest.keyClick(desk.canvas, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
+    assert kept_cells(slide) == TISSUE_CELLS - {(1, 1)}
 
 
 def test_a_mask_of_any_size_covers_the_scanned_area(desk, tmp_path):

@@ -67,6 +67,7 @@ def finish_run(
         data = replace(
             data,
             predictions=table,
+            baseline_predictions=linear,
             metrics=summarise(table, classes=classes, positive=data.positive, seed=plan.seed),
             baseline=summarise(linear, classes=classes, positive=data.positive, seed=plan.seed),
             difference=paired_difference(table, linear, classes=classes, seed=plan.seed),
@@ -80,10 +81,11 @@ def finish_run(
 
 def _settings(plan: Plan, card: ModelCard, device: str) -> dict[str, str]:
     start = "random weights" if plan.parent is None else str(plan.parent)
+    optimiser = "AdamW" if plan.recipe.is_adamw else "Adam"
     return {
         **card.describe(),
         "Started from": start + "; only the head was trained" * plan.head_only,
-        "Optimiser": f"AdamW, learning rate {plan.learning_rate:g}",
+        "Optimiser": f"{optimiser}, learning rate {plan.recipe.learning_rate:g}",
         "Epochs": f"at most {plan.epochs}, patience {plan.patience}",
         "Seed": str(plan.seed),
         "Device": f"{device}, {torch.get_num_threads()} threads",

@@ -9,10 +9,11 @@ from typing import Any
 import pandas as pd
 
 from reconmil_core.bags.files import describe_bag
-from reconmil_core.base.card import ModelCard, read_card
+from reconmil_core.base.architectures import TITLES
+from reconmil_core.base.card import ModelCard, TaskName, read_card
 from reconmil_core.base.catalogue import DEFAULT_ENCODER
 from reconmil_core.base.devices import list_devices
-from reconmil_core.base.errors import Cancelled, ReconMILError, TrainingError
+from reconmil_core.base.errors import Cancelled, ReconMILError, TrainingError, UsageError
 from reconmil_core.base.files import sha256_of
 from reconmil_core.base.progress import OnProgress, Progress, ignore_progress
 from reconmil_core.base.requests import TrainRequest
@@ -28,20 +29,21 @@ from reconmil_core.jobs.features import Encoding
 from reconmil_core.jobs.finish import finish_run
 from reconmil_core.jobs.inputs import PathLike
 from reconmil_core.jobs.outcome import log_warnings
-from reconmil_core.models.architectures import usual_architecture
-from reconmil_core.review.ledger import key_of
+from reconmil_core.models.architectures import scores_patches, usual_architecture
 from reconmil_core.review.listing import write_listing
 from reconmil_core.review.run_folder import (
     ROLES_FILE,
     RunState,
     checkpoint_folder,
     claim_run,
+    run_key,
     write_state,
 )
 from reconmil_core.slides.regions import negative_class
 from reconmil_core.training.checkpoint import checkpoint_path
-from reconmil_core.training.loop import LEARNING_RATE, TICKS_PER_EPOCH, train_fold
+from reconmil_core.training.loop import TICKS_PER_EPOCH, train_fold
 from reconmil_core.training.plan import Plan
+from reconmil_core.training.recipe import choose_recipe
 from reconmil_core.training.survey import survey
 
 
@@ -68,8 +70,14 @@ def run_training(
     device = list_devices("cpu" if scheduler is not None else request.device)[0]
     checked = check_request(request, on_progress)
     checked.cohort.raise_on_errors()
+    arch = request.arch if checked.parent is None else checked.parent.architecture.name
+    if checked.cohort.is_regions_alone and not scores_patches(arch):
+        raise UsageError(
+            f"{TITLES[arch]} gives patches no score, so regions alone cannot train it. "
+            "Choose another architecture, or give a table of slide labels."
+        )
     log_warnings(checked.cohort.findings)
-    state = RunState(command=request.command_line(), key=_run_key(request, checked.cohort))
+    state = RunState(command=request.command_line(), key=run_key(request, checked.cohort))
     with claim_run(request.out, state):
         checked, plan = _prepare(request, checked, scheduler, on_progress)
         stopped = False
@@ -117,31 +125,6 @@ def _list_slides(
     write_listing(request, cohort, model, unseen_by, predictions, is_evaluation=False)
 
 
-def _run_key(request: TrainRequest, cohort: Cohort) -> str:
-    """A run resumes only if this is the same. It may move, and change device."""
-
-    def stamp(path: Path | None) -> str | None:
-        return None if path is None else sha256_of(path)
-
-    cases = [
-        (repr(replace(case, path=Path(), annotation=None)), case.path.stat().st_size)
-        for case in cohort.cases
-    ]
-    annotations = [stamp(case.annotation) for case in cohort.cases]
-    splits = sorted(request.splits.glob("*.csv")) if request.splits else []
-    unplaced = replace(
-        request.cohort, table=None, slides=None, features=None, annotations=None, corrections=()
-    )
-    settings = vars(request) | {
-        "cohort": repr(unplaced),
-        "splits": [stamp(path) for path in splits],
-        "parent": stamp(request.parent),
-        "out": None,
-        "device": None,
-    }
-    return key_of(settings, cases, annotations)
-
-
 def _prepare(
     request: TrainRequest, checked: Checked, scheduler: Scheduler, on_progress: OnProgress
 ) -> tuple[Checked, Plan]:
@@ -175,17 +158,20 @@ def _prepare(
         neighbours=architecture.neighbours,
     )
     assert checked.split is not None
+    task: TaskName = "regions" if cohort.is_regions_alone else cohort.task
+    surveyed = survey(examples, parent, on_progress)
+    n_patches = surveyed.n_patches[list(checked.split.folds[0].train)]
     plan = Plan(
-        task="regions" if cohort.is_regions_alone else cohort.task,
+        task=task,
         architecture=architecture,
         examples=examples,
-        survey=survey(examples, parent, on_progress),
+        survey=surveyed,
         folds=checked.split.folds,
         parent=request.parent,
         head_only=request.head_only,
         epochs=request.epochs,
         patience=request.patience,
-        learning_rate=request.learning_rate or LEARNING_RATE,
+        recipe=choose_recipe(task, architecture.name, n_patches, request.learning_rate),
         seed=request.seed,
         checkpoints=checkpoint_folder(request.out),
     )

@@ -47,5 +47,9 @@ def usual_architecture(name: str, *, has_coords: bool) -> Architecture:
     return Architecture(name=name, neighbours="grid" if has_coords else "sequence")
 
 
+def scores_patches(name: str) -> bool:
+    return getattr(NETWORKS.get(name), "scores_patches", True)
+
+
 def build_network(architecture: Architecture, n_features: int, n_outputs: int) -> Network:
     return NETWORKS[architecture.name](architecture, n_features, n_outputs)

@@ -94,16 +94,24 @@ class PackedBags(Bags):
 
 def neighbour_table(bag: FeatureBag, kind: str) -> NDArray[np.int64]:
     """(N, K + 1): each patch's neighbours within its shifted grid, then that grid's number."""
-    numbers = np.zeros(len(bag), np.int64) if bag.grid is None else shifted_grids(bag.grid)
-    table = np.empty((len(bag), N_NEIGHBOURS[kind] + 1), np.int64)
+    grid = bag.grid
+    numbers = np.zeros(len(bag), np.int64) if grid is None else shifted_grids(grid)
+    if kind == "sequence":
+        return sequence_table(numbers)
+    assert grid is not None
+    return _table(numbers, kind, lambda rows: grid_neighbours(grid.take(rows)))
+
+
+def sequence_table(numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    return _table(numbers, "sequence", lambda rows: sequence_neighbours(len(rows)))
+
+
+def _table(numbers: NDArray, kind: str, among: Callable[[NDArray], NDArray]) -> NDArray[np.int64]:
+    table = np.empty((len(numbers), N_NEIGHBOURS[kind] + 1), np.int64)
     table[:, -1] = numbers
     order = np.argsort(numbers, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-        if kind == "sequence":
-            within = sequence_neighbours(len(rows))
-        else:
-            assert bag.grid is not None
-            within = grid_neighbours(bag.grid.take(rows))
+        within = among(rows)
         table[rows, :-1] = np.where(within == ABSENT, ABSENT, rows[within])
     return table
 

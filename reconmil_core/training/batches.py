@@ -14,7 +14,6 @@ from reconmil_core.slides.regions import UNKNOWN
 from reconmil_core.training.examples import Example
 
 PATCHES_PER_STEP = 2048  # a larger bag is a step on its own
-MOST_BAGS_PER_STEP = 16
 FEWEST_STEPS = 8  # in an epoch; a tiny cohort is gone through more than once
 WINDOWS_PER_STEP = 16
 SLIDES_PER_WINDOW_STEP = 4
@@ -39,10 +38,10 @@ def group(slides: Iterable[int], n_patches: NDArray, most_bags: float) -> Iterat
 
 
 def bag_steps(
-    train: Sequence[int], n_patches: NDArray, rng: np.random.Generator
+    train: Sequence[int], n_patches: NDArray, most_bags: int, rng: np.random.Generator
 ) -> list[list[int]]:
     # Small cohorts need their steps more than they need the speed of large batches.
-    most_bags = min(math.ceil(len(train) / (3 * FEWEST_STEPS)), MOST_BAGS_PER_STEP)
+    most_bags = min(math.ceil(len(train) / (3 * FEWEST_STEPS)), most_bags)
     steps: list[list[int]] = []
     while len(steps) < FEWEST_STEPS:
         steps += group(rng.permutation(train), n_patches, most_bags)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import msgspec
 import safetensors.torch
-import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -13,6 +12,7 @@ from reconmil_core.base.errors import TrainingError
 from reconmil_core.base.files import atomic_path
 
 FORMAT_VERSION = 1
+NETWORKS = ("best", "latest", "averaged")
 Weights = dict[str, Tensor]
 
 
@@ -23,6 +23,7 @@ class Course:
     format_version: int = FORMAT_VERSION
     history: list[dict[str, float]] = field(default_factory=list)  # an entry for each epoch
     best_epoch: int = 0
+    n_steps: int = 0
     finished: bool = False
 
 
@@ -30,20 +31,18 @@ class Course:
 class Checkpoint:
     course: Course
     best: Weights
-    latest: Weights  # empty while the latest epoch is the best, and once the fold is finished
-    optimiser: dict[int, Weights]  # by parameter; empty once the fold is finished
+    # These are empty once the fold is finished.
+    latest: Weights = field(default_factory=dict)
+    averaged: Weights = field(default_factory=dict)
+    optimiser: dict[int, Weights] = field(default_factory=dict)  # by parameter
 
 
 def checkpoint_path(folder: Path, k: int) -> Path:
     return folder / f"fold-{k}.safetensors"
 
 
-def copy_weights(network: torch.nn.Module) -> Weights:
-    return {name: tensor.to("cpu", copy=True) for name, tensor in network.state_dict().items()}
-
-
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    groups = {"best": checkpoint.best, "latest": checkpoint.latest, **checkpoint.optimiser}
+    groups = {name: getattr(checkpoint, name) for name in NETWORKS} | checkpoint.optimiser
     tensors = {f"{key}/{name}": t for key, group in groups.items() for name, t in group.items()}
     metadata = {"course": msgspec.json.encode(checkpoint.course).decode()}
     with atomic_path(path) as partial:
@@ -56,7 +55,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def load_checkpoint(path: Path) -> Checkpoint | None:
     if not path.exists():
         return None
-    groups: dict[str, Weights] = {"best": {}, "latest": {}}
+    groups: dict[str, Weights] = {name: {} for name in NETWORKS}
     try:
         with safe_open(path, framework="pt") as file:
             course = msgspec.json.decode(file.metadata()["course"], type=Course)
@@ -67,5 +66,6 @@ def load_checkpoint(path: Path) -> Checkpoint | None:
         raise TrainingError(f"{path}: is damaged. Delete it to train that fold again.") from error
     if course.format_version > FORMAT_VERSION:
         raise TrainingError(f"{path}: is from a newer release. Upgrade napari-reconmil.")
-    best, latest = groups.pop("best"), groups.pop("latest")
-    return Checkpoint(course, best, latest, {int(key): state for key, state in groups.items()})
+    best, latest, averaged = map(groups.pop, NETWORKS)
+    moments = {int(key): state for key, state in groups.items()}
+    return Checkpoint(course, best, latest, averaged, moments)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,28 +17,27 @@ from reconmil_core.training.checkpoint import (
     Checkpoint,
     Course,
     checkpoint_path,
-    copy_weights,
     load_checkpoint,
     save_checkpoint,
 )
+from reconmil_core.training.learner import Learner
 from reconmil_core.training.metrics import quick_score
 from reconmil_core.training.plan import Plan
-from reconmil_core.training.start import HEAD, start_network
+from reconmil_core.training.start import start_network
 from reconmil_core.training.tasks import Classes, Task, outputs_of, patch_loss
+from reconmil_core.training.variation import varied
 
-LEARNING_RATE = 3e-4
-HEAD_RATE_FACTOR = 10  # the head starts at zero, and has far to go
-WEIGHT_DECAY = 0.05
-GRADIENT_NORM = 1.0
 UNVALIDATED_EPOCHS = 8  # with no validation slides, nothing says when to stop
 # Once the labels are fitted the loss creeps towards zero for ever; that is no improvement.
 LEAST_IMPROVEMENT = 2e-3
+# Never above 1: a small validation set is often fitted perfectly, and would ask for certainty.
+LOGIT_SCALES = np.geomspace(1, 0.25, 15).tolist()
 TICKS_PER_EPOCH = 100  # progress is counted in these
 
 
 def train_fold(plan: Plan, k: int, device: str, on_progress: OnProgress) -> Course:
     path, fold = checkpoint_path(plan.checkpoints, k), plan.folds[k]
-    saved = load_checkpoint(path) or Checkpoint(Course(), {}, {}, {})
+    saved = load_checkpoint(path) or Checkpoint(Course(), {})
     course, best = saved.course, saved.best
     for entry in course.history:
         on_progress(Progress("Resuming", values=entry))
@@ -45,11 +45,9 @@ def train_fold(plan: Plan, k: int, device: str, on_progress: OnProgress) -> Cour
         return course
     task = plan.make_task(fold.train)
     with _seeded(plan.seed, k, 0, device):
-        network = start_network(plan, k, task, device)
-    optimiser = _make_optimiser(network, plan)
+        learner = Learner(start_network(plan, k, task, device), plan.recipe, plan.head_only)
     if course.history:
-        network.load_state_dict(saved.latest or best)
-        optimiser.load_state_dict({**optimiser.state_dict(), "state": saved.optimiser})
+        learner.resume(saved)
 
     def last_epoch() -> int:
         limit = course.best_epoch + plan.patience if fold.val else UNVALIDATED_EPOCHS
@@ -62,19 +60,16 @@ def train_fold(plan: Plan, k: int, device: str, on_progress: OnProgress) -> Cour
     while not course.finished:
         epoch = len(course.history) + 1
         with _seeded(plan.seed, k, epoch, device) as rng:
-            entry = {
-                "train_loss": _run_epoch(plan, k, epoch, network, task, optimiser, rng, report)
-            }
+            entry = {"train_loss": _run_epoch(plan, k, epoch, learner, task, rng, report)}
         if fold.val:
-            entry |= _validate(plan, network, task, fold.val)
+            entry |= _validate(plan, learner.averaged, task, fold.val)
         is_best = epoch == 1 or not fold.val or _improves(entry, course)
         course.history.append({"epoch": epoch, **entry})
         if is_best:
-            course.best_epoch, best = epoch, copy_weights(network)
-        course.finished = epoch >= last_epoch()
-        latest = {} if is_best or course.finished else copy_weights(network)
-        moments = {} if course.finished else optimiser.state_dict()["state"]
-        save_checkpoint(path, Checkpoint(course, best, latest, moments))
+            course.best_epoch, best = epoch, learner.weights(entry.get("logit_scale", 1))
+        course.n_steps, course.finished = learner.n_steps, epoch >= last_epoch()
+        state = () if course.finished else learner.state()
+        save_checkpoint(path, Checkpoint(course, best, *state))
         report(0, course.history[-1])
     return course
 
@@ -92,47 +87,28 @@ def _seeded(seed: int, k: int, epoch: int, device: str) -> Iterator[np.random.Ge
         yield rng
 
 
-def _make_optimiser(network: Network, plan: Plan) -> torch.optim.Optimizer:
-    head, decayed, plain = [], [], []
-    for name, parameter in network.named_parameters():
-        if name.startswith(HEAD):
-            head.append(parameter)
-        elif plan.head_only:
-            parameter.requires_grad_(False)
-        elif parameter.ndim < 2 or name.endswith("A_log"):
-            plain.append(parameter)
-        else:
-            decayed.append(parameter)
-    groups = [
-        {"params": head, "lr": plan.learning_rate * HEAD_RATE_FACTOR},
-        {"params": decayed, "weight_decay": WEIGHT_DECAY},
-        {"params": plain},
-    ]
-    return torch.optim.AdamW(groups, lr=plan.learning_rate, weight_decay=0, fused=True)
-
-
 def _run_epoch(
     plan: Plan,
     k: int,
     epoch: int,
-    network: Network,
+    learner: Learner,
     task: Task,
-    optimiser: torch.optim.Optimizer,
     rng: np.random.Generator,
     report: Callable[[float], None],
 ) -> float:
     """Returns the mean of the labels' losses."""
-    network.train()
-    train, total = plan.folds[k].train, 0.0
+    network, recipe = learner.network.train(), plan.recipe
+    train, device, total = plan.folds[k].train, network.feature_mean.device, 0.0
     if plan.task == "regions":
         steps = window_steps([i for i in train if plan.survey.n_labelled[i].any()], rng)
     else:
-        steps = bag_steps(train, plan.survey.n_patches, rng)
+        steps = bag_steps(train, plan.survey.n_patches, recipe.most_bags, rng)
     for done, (slides, examples) in enumerate(zip(steps, plan.examples.stream(steps), strict=True)):
         report(done / len(steps))
         if plan.task == "regions":
             examples = [draw_windows(examples, plan.architecture.neighbours, rng)]
-        device = network.feature_mean.device
+        elif recipe.kept_share is not None:
+            examples = [varied(example, recipe.kept_share, rng) for example in examples]
         lesson = Lesson(
             bag_loss=partial(task.loss, network, slides=slides),
             labels=task.labels[slides].to(device) if isinstance(task, Classes) else None,
@@ -140,27 +116,33 @@ def _run_epoch(
             n_epochs=plan.epochs,
         )
         output, whole_loss = network.learn(pack_examples(examples, device), lesson)
-        patch_classes = np.concatenate([example.patch_classes for example in examples])
-        on_patches = (
-            0 if output.patch_logits is None else patch_loss(output.patch_logits, patch_classes)
-        )
-        loss = lesson.bag_loss(output.logits.detach()) + on_patches
-        optimiser.zero_grad()
-        (whole_loss + on_patches).backward()
-        norm = torch.nn.utils.clip_grad_norm_(network.parameters(), GRADIENT_NORM, foreach=True)
-        _require_finite((loss + norm).item(), plan, slides)
-        optimiser.step()
+        loss = lesson.bag_loss(output.logits.detach())
+        if output.patch_logits is not None:
+            patch_classes = np.concatenate([example.patch_classes for example in examples])
+            on_patches = patch_loss(output.patch_logits, patch_classes)
+            loss, whole_loss = loss + on_patches, whole_loss + on_patches
+        if recipe.entropy_weight and (attention := output.attention) is not None:
+            entropy = -(attention * (attention + 1e-9).log()).sum() / len(slides)
+            whole_loss = whole_loss - recipe.entropy_weight * entropy
+        gradient_norm = learner.step(whole_loss, len(steps))
+        _require_finite((loss + gradient_norm).item(), plan, slides)
         total += loss.item()
     return total / len(steps)
 
 
 def _validate(plan: Plan, network: Network, task: Task, val: Sequence[int]) -> dict[str, float]:
-    scored = plan.score(network, val)
-    entry = {"val_loss": plan.loss(network, task, scored, val)}
+    """An epoch is judged as it would be used: with its logits scaled, if it is too sure."""
+    scored, entry = plan.score(network, val), {}
+
+    def loss_at(scale: float) -> float:
+        return plan.loss(network, task, replace(scored, logits=scale * scored.logits), val)
+
+    scale = min(LOGIT_SCALES, key=loss_at) if plan.recipe.calibrates else 1
+    entry["val_loss"], entry["logit_scale"] = loss_at(scale), scale
     _require_finite(entry["val_loss"], plan, val)
     if plan.task != "regions":
         targets = plan.examples.targets.iloc[list(val)]
-        score = quick_score(targets, outputs_of(scored.logits), plan.examples.classes)
+        score = quick_score(targets, outputs_of(scale * scored.logits), plan.examples.classes)
         if math.isfinite(score):
             entry["val_score"] = score
     return entry
@@ -179,5 +161,6 @@ def _require_finite(loss: float, plan: Plan, slides: Sequence[int]) -> None:
         )
     raise TrainingError(
         f"The loss is not finite: training diverged at a learning rate of "
-        f"{plan.learning_rate:g}. Train again, into a new folder, with a lower --learning-rate."
+        f"{plan.recipe.learning_rate:g}. "
+        "Train again, into a new folder, with a lower --learning-rate."
     )

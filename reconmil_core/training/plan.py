@@ -13,6 +13,7 @@ from reconmil_core.cohorts.folds import Fold
 from reconmil_core.models.network import Network
 from reconmil_core.training.batches import group, pack_examples
 from reconmil_core.training.examples import Examples
+from reconmil_core.training.recipe import Recipe
 from reconmil_core.training.survey import Survey
 from reconmil_core.training.tasks import Classes, Regions, Survival, Task, patch_loss
 
@@ -34,7 +35,7 @@ class Plan:
     head_only: bool
     epochs: int
     patience: int
-    learning_rate: float
+    recipe: Recipe
     seed: int
     checkpoints: Path  # a folder
 

@@ -18,9 +18,9 @@ MOST_SLIDES_TO_COMPARE = 32
 def start_network(plan: Plan, k: int, task: Task, device: str) -> Network:
     train = plan.folds[k].train
     network = build_network(plan.architecture, plan.survey.means.shape[1], plan.n_outputs)
-    # Every slide starts at "no idea", so early epochs' maps hold no random preference.
-    network.head.weight.zero_()
-    network.head.bias.zero_()
+    if plan.recipe.zeroes_head:
+        network.head.weight.zero_()
+        network.head.bias.zero_()
     if isinstance(task, Survival) and network.baseline_logits is not None:
         network.baseline_logits.copy_(task.baseline_logits)
     if plan.parent is None:
@@ -31,10 +31,9 @@ def start_network(plan: Plan, k: int, task: Task, device: str) -> Network:
     trunk = {name: t for name, t in member.state_dict().items() if not name.startswith(HEAD)}
     network.load_state_dict(trunk, strict=False)
     rows = {name.casefold(): row for row, name in enumerate(parent.card.output_names)}
-    for row, name in enumerate(plan.examples.classes or ("risk",)):
-        if (kept := rows.get(name.casefold())) is not None:
-            network.head.weight[row] = member.head.weight[kept]
-            network.head.bias[row] = member.head.bias[kept]
+    names = [name.casefold() for name in plan.examples.classes or ("risk",)]
+    kept = [row for row, name in enumerate(names) if name in rows]
+    network.inherit_head(member, kept, [rows[names[row]] for row in kept])
     network.to(device)
     if not plan.head_only:
         _adapt_to_stain(network, plan, task, train)

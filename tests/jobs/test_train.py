@@ -169,7 +169,8 @@ def test_head_only_fine_tuning_keeps_the_trunk_and_the_rows_of_known_classes(sma
     assert read_card(run.model).classes == ("Adenoma", "Normal", "Tumour")
     for name in parent:
         if ".head." in name:
-            np.testing.assert_allclose(child[name][1:], parent[name], atol=1e-5)
+            scale = run.metrics["history"][int(name[0])][0]["logit_scale"]
+            np.testing.assert_allclose(child[name][1:], scale * parent[name], atol=1e-5)
             assert 0 < np.abs(child[name][0]).max() < 1e-5
         else:
             assert (child[name] == parent[name]).all(), name

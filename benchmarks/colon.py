@@ -7,6 +7,7 @@ JPEGs. They are encoded once, into WORK; a composed slide's bag is then just its
 """
 
 import argparse
+import math
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -81,12 +82,19 @@ class Patches:
         rng = np.random.default_rng(seed)
         kinds = np.full(n_side**2, "H", "U2")
         for kind in [*rng.choice(ADENOMAS, 2), *["AC"] * positive]:
-            kinds[_ragged_blob(rng, n_side, share=rng.uniform(0.01, 0.08))] = kind
-        rows = np.empty(n_side**2, int)
+            kinds[ragged_blob(rng, n_side, share=rng.uniform(0.01, 0.08))] = kind
+        return self.draw(kinds, rng, test=test)
+
+    def draw(self, kinds: np.ndarray, rng: np.random.Generator, *, test: bool) -> np.ndarray:
+        """A row of each of these kinds."""
+        rows = np.empty(len(kinds), int)
         for kind in np.unique(kinds):
             pool = np.flatnonzero((self.kinds == kind) & (self.is_test == test))
             rows[kinds == kind] = rng.choice(pool, (kinds == kind).sum())
         return rows
+
+    def slide(self, rows: np.ndarray) -> FeatureBag:
+        return replace(self.bag.take(rows), grid=lattice(len(rows), math.isqrt(len(rows))))
 
     def write_cohort(
         self, folder: Path, n_slides: int, *, test: bool, seed: int = 0, n_side: int = 20
@@ -96,7 +104,7 @@ class Patches:
         for number in range(n_slides):
             name, positive = f"{folder.name}-{number:03}", bool(number % 2)
             rows = self.compose([seed, test, number], positive=positive, test=test, n_side=n_side)
-            bag = replace(self.bag.take(rows), grid=lattice(len(rows), n_side))
+            bag = self.slide(rows)
             write_bag(folder / "features" / f"{name}.h5", bag)
             if positive:
                 corners = bag.grid.coords_xy_px[self.kinds[rows] == "AC"]
@@ -109,7 +117,7 @@ class Patches:
         return folder
 
 
-def _ragged_blob(rng: np.random.Generator, n_side: int, share: float) -> np.ndarray:
+def ragged_blob(rng: np.random.Generator, n_side: int, share: float) -> np.ndarray:
     cells = np.indices((n_side, n_side)).reshape(2, -1).T
     bumps = ndimage.gaussian_filter(rng.normal(size=(n_side, n_side)), 1).ravel()
     distance = np.linalg.norm(cells - rng.uniform(0, n_side - 1, 2), axis=1) + bumps / bumps.std()

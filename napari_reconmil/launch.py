@@ -29,6 +29,8 @@ def launch(path: Path | None, model: Path | None, *, run: bool = False) -> None:
     from napari_reconmil.session import Session
 
     session = Session.of(viewer)
+    if model is not None and {"attention", "gate"} <= set(read_card(model).map_names):
+        session.side_by_side.turn(True)
     try:
         napari.run()
     finally:

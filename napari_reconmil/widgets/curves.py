@@ -22,6 +22,7 @@ class Curves(QWidget):
         super().__init__()
         self._training = training
         self.loss, self.score = _plot(), _plot()
+        self.score.getViewBox().setLimits(yMin=-0.02, yMax=1.02)
         self._loss_title, self._score_title, self._key = Text("Loss"), Text(), Text()
         plots = row(column(self._loss_title, self.loss), column(self._score_title, self.score))
         for title in (self._loss_title, self._score_title):

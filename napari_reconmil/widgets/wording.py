@@ -20,6 +20,7 @@ _FIELDS = {
     "--out": "Save in",
     "--patient-column": "Patient ID",
     "--region": "Region names",
+    "--seeds": "Seeds",
     "--sheet": "Sheet",
     "--site-column": "Site",
     "--skip-missing": "Go on without unusable slides",

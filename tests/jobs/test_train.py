@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 import reconmil_core as reconmil
 from reconmil_core.bags.files import read_bag, write_bag
 from reconmil_core.base.card import read_card
-from reconmil_core.base.errors import Cancelled, CohortError, OutputError, TrainingError
+from reconmil_core.base.errors import Cancelled, CohortError, OutputError, TrainingError, UsageError
 from reconmil_core.slides.annotations import Region, write_regions
 from reconmil_core.training import examples
 from tests.command_line import COMMAND
@@ -218,3 +218,28 @@ def test_a_non_finite_loss_stops_with_its_cause(small_cohort, tmp_path):
     write_bag(path, bag)
     with pytest.raises(TrainingError, match=rf"{slide_id}\.h5.*far larger"):
         train(cohort, tmp_path / "c")
+
+
+def test_calibration_cools_an_overconfident_model_and_the_saved_one_has_the_validated_loss(
+    tmp_path,
+):
+    cohort = write_cohort(tmp_path, strength=0.0, n_side=3)  # nothing to learn but the noise
+    run = train(cohort, tmp_path / "run", folds=2, epochs=1, learning_rate=0.03)
+    roles, labels = pd.read_csv(run.out / "folds.csv"), predictions(run).set_index("slide_id")
+    for k, (entry,) in enumerate(run.metrics["history"]):
+        losses = []
+        for name in roles.query(f"fold == {k} and role == 'val'")["slide_id"]:
+            found = reconmil.analyze(cohort.features / f"{name}.h5", model=run.model, members=[k])
+            losses.append(-np.log(found.outputs[f"p_{labels['label'][name]}"]))
+        assert np.mean(losses) == pytest.approx(entry["val_loss"], rel=1e-3)
+    assert min(entry["logit_scale"] for (entry,) in run.metrics["history"]) < 1
+
+
+def test_regions_alone_refuse_an_architecture_without_patch_scores(tmp_path):
+    write_bag(tmp_path / "a.h5", fake_bag(0)[0])
+    boxes = {"tumour": shapely.box(0, 0, 500, 500), "normal": shapely.box(600, 0, 1500, 500)}
+    write_regions(tmp_path / "a.geojson", [Region(*item) for item in boxes.items()], None)
+    sources = {"features": tmp_path / "a.h5", "annotations": tmp_path / "a.geojson"}
+    with pytest.raises(UsageError, match="TransMIL gives patches no score"):
+        reconmil.train(**sources, arch="transmil", out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -1,6 +1,7 @@
 import gc
 
 import pytest
+import torch._dynamo  # noqa: F401 (it loads Triton, which crashes if OpenGL has drawn first)
 
 from napari_reconmil.launch import has_display, open_viewer
 from tests.viewer.driving import Desk, pause

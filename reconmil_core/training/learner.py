@@ -8,25 +8,29 @@ from torch import Tensor
 from reconmil_core.models.network import Network
 from reconmil_core.training.checkpoint import Checkpoint, Weights
 from reconmil_core.training.recipe import Recipe
-from reconmil_core.training.start import HEAD
+from reconmil_core.training.start import HEAD, block_outputs
 
 
 class Learner:
     def __init__(self, network: Network, recipe: Recipe, head_only: bool) -> None:
         self.network, self.recipe, self.n_steps = network, recipe, 0
         self.averaged = deepcopy(network) if recipe.averages else network
-        head, decayed, plain = [], [], []
+        outputs = {layer.weight for layer in block_outputs(network) if recipe.block_decay}
+        head, held_back, decayed, plain = [], [], [], []
         for name, parameter in network.named_parameters():
             if name.startswith(HEAD):
                 head.append(parameter)
             elif head_only:
                 parameter.requires_grad_(False)
+            elif parameter in outputs:
+                held_back.append(parameter)
             elif parameter.ndim < 2 or name.endswith("A_log"):
                 plain.append(parameter)
             else:
                 decayed.append(parameter)
         groups = [
             {"params": head, "factor": recipe.head_rate_factor},
+            {"params": held_back, "factor": 1, "weight_decay": recipe.block_decay or 0},
             {"params": decayed, "factor": 1, "weight_decay": recipe.weight_decay},
             {"params": plain, "factor": 1},
         ]

@@ -16,6 +16,9 @@ class Recipe:
     head_rate_factor: float = 3  # the head starts at zero, and has far to go
     zeroes_head: bool = True  # so that early epochs' maps hold no random preference
     weight_decay: float = 0.05
+    # ReconMIL's blocks start out adding nothing, and this decay of their last layer keeps them
+    # from adding more than the labels keep asking for. None treats it as any other layer.
+    block_decay: float | None = 30
     is_adamw: bool = True
     gradient_norm: float | None = 1.0
     warm_up_steps: int = 20
@@ -31,7 +34,12 @@ RECIPES: dict[TaskName, Recipe] = {
     "survival": Recipe(),
     # A few dozen steps, on windows that are varied already.
     "regions": Recipe(
-        learning_rate=3e-4, head_rate_factor=10, warm_up_steps=1, kept_share=None, averages=False
+        learning_rate=3e-4,
+        head_rate_factor=10,
+        warm_up_steps=1,
+        block_decay=None,
+        kept_share=None,
+        averages=False,
     ),
 }
 PAPER = Recipe(
@@ -39,6 +47,7 @@ PAPER = Recipe(
     head_rate_factor=1,
     zeroes_head=False,
     weight_decay=1e-5,
+    block_decay=None,
     is_adamw=False,
     gradient_norm=None,
     warm_up_steps=1,
@@ -47,7 +56,14 @@ PAPER = Recipe(
     averages=False,
 )
 # The baselines that did better on inner validation at another rate than ReconMIL's.
-RATE_FACTORS: dict[str, float] = {}
+RATE_FACTORS = {
+    "abmil": 1 / 3,
+    "transmil": 1 / 3,
+    "max": 3,
+    "clam-sb": 3,
+    "mhim-abmil": 3,
+    "rrt": 3,
+}
 LOWEST_SCALED_RATE = 3e-4
 
 

@@ -1,12 +1,14 @@
 """A fold's network before its first step: new, or carried over from the parent model."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 
 from reconmil_core.models.architectures import build_network
 from reconmil_core.models.file import load_model
 from reconmil_core.models.network import Network
+from reconmil_core.models.reconmil import BiStreamBlock
 from reconmil_core.training.plan import Plan
 from reconmil_core.training.tasks import Survival, Task
 
@@ -21,6 +23,10 @@ def start_network(plan: Plan, k: int, task: Task, device: str) -> Network:
     if plan.recipe.zeroes_head:
         network.head.weight.zero_()
         network.head.bias.zero_()
+    if plan.recipe.block_decay is not None:
+        for layer in block_outputs(network):
+            layer.weight.zero_()
+            layer.bias.zero_()
     if isinstance(task, Survival) and network.baseline_logits is not None:
         network.baseline_logits.copy_(task.baseline_logits)
     if plan.parent is None:
@@ -38,6 +44,11 @@ def start_network(plan: Plan, k: int, task: Task, device: str) -> Network:
     if not plan.head_only:
         _adapt_to_stain(network, plan, task, train)
     return network
+
+
+def block_outputs(network: Network) -> list[torch.nn.Linear]:
+    blocks = (module for module in network.modules() if isinstance(module, BiStreamBlock))
+    return [cast(torch.nn.Linear, block.mlp[-1]) for block in blocks]
 
 
 def _adapt_to_stain(network: Network, plan: Plan, task: Task, train: Sequence[int]) -> None:

@@ -1,4 +1,4 @@
-"""Errors that front ends show as they are. Each message names the file, the cause and the remedy."""
+"""Errors that front ends show as they are. Each names the file, the cause and the remedy."""
 
 
 class ReconMILError(Exception):

@@ -87,7 +87,7 @@ class Ensemble:
         """Those that the architecture has."""
         if self.card.task == "regions":  # they train no attention, so these would be noise
             mean = {name: t for name, t in mean.items() if name not in ("attention", "evidence")}
-        maps = {name: mean[name] for name in ("attention", "gate") if name in mean}
+        maps: dict[str, Tensor] = {n: mean[n] for n in ("attention", "gate") if n in mean}
         for kind in ("score", "evidence"):
             if kind in mean:
                 for name, column in zip(self.card.output_names, mean[kind].T, strict=True):

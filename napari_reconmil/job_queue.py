@@ -1,7 +1,6 @@
 """Jobs run one at a time in the worker process, and report on Qt's thread."""
 
 import gc
-import os
 import queue
 import threading
 import time
@@ -49,8 +48,7 @@ class JobQueue(QObject):
 
     def __init__(self) -> None:
         super().__init__()
-        # Threads that spin for each other make a job many times slower when a core is taken.
-        self.worker = Worker({"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")})
+        self.worker = Worker()
         self.running: Job | None = None
         self._waiting: deque[Job] = deque()
         self._reports: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()

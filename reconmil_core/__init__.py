@@ -4,9 +4,14 @@ Each is imported on first use, so that importing the package costs nothing.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from reconmil_core.base.errors import Cancelled, ReconMILError
+
+# torch reads this as it loads. Its threads otherwise spin for each other, which makes a job twenty
+# times slower whenever another program takes one of the cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 if TYPE_CHECKING:
     from reconmil_core.jobs.analyze import analyze

@@ -215,10 +215,10 @@ def _on_cluster_worker(job: Job, item: Any, requested: str) -> Any:
         free = _free_devices(requested)
     device = free.get()
     # Dask limits libraries to one thread, but one job at a time should have every core; sums
-    # then also round as they do without Dask. Idle threads sleep, in case the machine is shared.
+    # then also round as they do without Dask.
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(usable_cores()))
     try:
-        with _borrow_worker(device, threads | {"OMP_WAIT_POLICY": "PASSIVE"}) as worker:
+        with _borrow_worker(device, threads) as worker:
             return job.run(worker, item, None, device, ignore_progress)
     finally:
         free.put(device)

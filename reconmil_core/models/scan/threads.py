@@ -1,7 +1,7 @@
 """Share a kernel's work among torch's own threads.
 
-After each operation torch's OpenMP workers spin for milliseconds, waiting for the next. A second
-pool, Numba's or Python's, would have to fight them for the cores.
+After each operation torch's OpenMP workers may spin for milliseconds, waiting for the next. A
+second pool, Numba's or Python's, would have to fight them for the cores.
 """
 
 import ctypes

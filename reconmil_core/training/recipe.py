@@ -57,12 +57,8 @@ PAPER = Recipe(
 )
 # The baselines that did better on inner validation at another rate than ReconMIL's.
 RATE_FACTORS = {
-    "abmil": 1 / 3,
-    "transmil": 1 / 3,
-    "max": 3,
-    "clam-sb": 3,
-    "mhim-abmil": 3,
-    "rrt": 3,
+    **dict.fromkeys(("abmil", "transmil", "mhim-transmil", "mambamil"), 1 / 3),
+    **dict.fromkeys(("max", "clam-sb", "mhim-abmil", "rrt"), 3),
 }
 LOWEST_SCALED_RATE = 3e-4
 

@@ -82,6 +82,9 @@ def open_viewer(path: Path | None, model: Path | None, *, run: bool = False) -> 
     session = Session.of(viewer)
     panels = {name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[1] for name in PANELS}
     viewer.show()
+    # The panels widen napari's window, and would lie past the edge of a laptop's screen.
+    window = viewer.window._qt_window
+    window.resize(window.size().boundedTo(window.screen().availableSize()))
     raise_panel(viewer, "Review" if review else "Analyze")
     if pyramid is not None:
         session.slides.add(pyramid)

@@ -227,6 +227,9 @@ def test_the_loop_from_a_run_to_its_fine_tuned_successor(desk, panel, small_coho
     raise_panel(desk.viewer, "Review").tuned_button.click()
     settle(desk)
     assert desk.session.model.path == result.model != run.model
+    items = panel.reviewer.review.items  # the run scored one slide without its excluded patch
+    panel.reviewer.go(next(n for n, other in enumerate(items) if other.slide_id != item.slide_id))
+    settle(desk)
     now = panel.reviewer.review.item
     assert desk.slides.prediction.outputs == pytest.approx(now.outputs, abs=1e-5)
     assert own == {path: path.read_bytes() for path in small_cohort.table.parent.rglob("*.*")}

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The viewer's tests always get a screen of their own, of a known size, where one can be had.
 SCREEN = $$(command -v xvfb-run >/dev/null && echo xvfb-run -a -s "-screen\ 0\ 1920x1200x24")
 
-.PHONY: demo test test-core test-viewer display
+.PHONY: demo test display
 
 demo: .venv/viewer.installed display
 	$(BIN)/reconmil demo
@@ -13,13 +13,7 @@ test: .venv/dev.installed display
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(MAKE) -j2 test-core test-viewer
-
-test-core: .venv/dev.installed
-	$(BIN)/pytest -q --ignore tests/viewer
-
-test-viewer: .venv/dev.installed
-	eval $(SCREEN) $(BIN)/pytest -q tests/viewer
+	eval $(SCREEN) $(BIN)/pytest -q $(PYTEST_ARGS)
 
 display:
 	@sh scripts/display-libraries.sh

@@ -47,14 +47,16 @@ def lattice(n_patches: int, n_columns: int) -> PatchGrid:
     return PatchGrid(coords_xy_px=coords_xy_px, side_px=SIDE_PX, um_per_px=UM_PER_PX)
 
 
-def paste(files: list[Path], n_columns: int, path: Path, *, shifted: bool = False) -> None:
-    """Write the patches, row by row, as a real slide."""
+def paste(
+    files: list[Path], n_columns: int, path: Path, *, shifted: bool = False, scale: float = 1
+) -> None:
+    """Write the patches, row by row, as a real slide that states `scale` times its pixel size."""
     grid = lattice(len(files), n_columns)
     rgb = np.full((grid.extent_px.height, grid.extent_px.width, 3), 255, np.uint8)
     for file, (x, y) in zip(files, grid.coords_xy_px, strict=True):
         patch = np.asarray(Image.open(file).convert("RGB"))
         rgb[y : y + SIDE_PX, x : x + SIDE_PX] = restain(patch) if shifted else patch
-    write_pyramid(path, rgb, um_per_px=UM_PER_PX, quality=95)
+    write_pyramid(path, rgb, um_per_px=UM_PER_PX * scale, quality=95)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from colon import UM_PER_PX, Patches, paste
+from colon import Patches, paste
 
 import reconmil_core
 from reconmil_core.bags.bag import FeatureBag
@@ -43,10 +43,9 @@ def pasted(patches: Patches, scale: float) -> Iterator[FeatureBag]:
         for number in range(N_PASTED_SLIDES):
             n_side = round(8 / scale)
             rows = patches.compose([2, number], positive=bool(number % 2), test=True, n_side=n_side)
-            paste(
-                [patches.files[row] for row in rows], n_side, path := Path(scratch, f"{number}.svs")
-            )
-            yield bag_and_model(path, model=None, slide_mpp=UM_PER_PX * scale)[0]
+            path = Path(scratch, f"{number}.svs")
+            paste([patches.files[row] for row in rows], n_side, path, scale=scale)
+            yield bag_and_model(path, model=None)[0]
 
 
 def report(card: ModelCard, case: str, bags: Iterable[FeatureBag]) -> None:

@@ -91,16 +91,29 @@ class Desk:
 
     def outline(self, name, outline_xy_px):
         """Click a name in the Train panel, and drag the mouse along an outline."""
-        from qtpy.QtCore import Qt
-        from qtpy.QtTest import QTest
-
         if not self.train.regions.buttons[name].isChecked():
             self.train.regions.buttons[name].click()
-        pause()
-        canvas, points = self.canvas, self.on_screen(outline_xy_px)
-        QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=points[0])
-        for point in points:
-            QTest.mouseMove(canvas, point)
-            pause(40)  # napari drops moves that come faster
-        QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=points[-1])
-        pause()
+        drag(self, outline_xy_px)
+
+
+def drag(desk, path_xy_px):
+    """Drag the mouse over the current slide."""
+    from qtpy.QtCore import Qt
+    from qtpy.QtTest import QTest
+
+    pause()
+    canvas, points = desk.canvas, desk.on_screen(path_xy_px)
+    QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=points[0])
+    for point in points:
+        QTest.mouseMove(canvas, point)
+        pause(40)  # napari drops moves that come faster
+    QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=points[-1])
+    pause()
+
+
+def reveal(desk, tools):
+    """Bring a tab of the Analyze panel to the front."""
+    desk.analyze.parent().raise_()
+    desk.analyze.tabs.turn_to(tools)
+    pause()
+    return tools

@@ -15,8 +15,7 @@ from reconmil_core.slides.geometry import Box
 from tests.bag_files import save_h5
 from tests.fake_predictions import fake_prediction, lattice
 from tests.fake_slides import tissue_image, write_slide
-from tests.viewer.dragging import drag
-from tests.viewer.driving import texts
+from tests.viewer.driving import drag, texts
 from tests.viewer.reviewing import SLIDE_XY, answer_dialog, drop, press, write_export
 from tests.viewer.stand_ins import answer, write_card
 

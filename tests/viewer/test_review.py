@@ -16,8 +16,7 @@ from reconmil_core.maps.file import read_maps
 from reconmil_core.review.blank_slide import BlankSlide
 from reconmil_core.review.worklist import open_worklist
 from reconmil_core.slides.annotations import Region, read_regions, write_regions
-from tests.viewer.dragging import drag
-from tests.viewer.driving import pause, texts, wait_until
+from tests.viewer.driving import drag, pause, texts, wait_until
 from tests.viewer.reviewing import answer_dialog, drop, panel_of, press, settle, write_export
 from tests.viewer.stand_ins import answer, write_card
 

@@ -14,8 +14,7 @@ from reconmil_core.slides.tissue import TissueMask
 from tests.command_line import reconmil
 from tests.fake_predictions import fake_prediction, lattice
 from tests.fake_slides import glass_image, write_slide
-from tests.viewer.dragging import drag, reveal
-from tests.viewer.driving import pause, wait_until
+from tests.viewer.driving import drag, pause, reveal, wait_until
 
 SIDE_PX = 256
 RGB = glass_image((5 * SIDE_PX, 3 * SIDE_PX))

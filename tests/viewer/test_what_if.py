@@ -7,8 +7,7 @@ from reconmil_core.maps.what_if import percent
 from reconmil_core.slides.annotations import read_regions
 from tests.fake_predictions import fake_prediction, lattice
 from tests.fake_slides import tissue_image, write_slide
-from tests.viewer.dragging import drag, reveal
-from tests.viewer.driving import pause, texts, wait_until
+from tests.viewer.driving import drag, pause, reveal, texts, wait_until
 from tests.viewer.stand_ins import write_card
 
 
